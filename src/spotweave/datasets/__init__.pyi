@@ -1,0 +1,1 @@
+from ._simulate import simulate

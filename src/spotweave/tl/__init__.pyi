@@ -1,0 +1,1 @@
+from ._domains import cluster, domains
