@@ -1,1 +1,2 @@
+from ._public import baristaseq, dlpfc, merfish
 from ._simulate import simulate

@@ -1,0 +1,5 @@
+"""Readers for instruments' folders and for files, and safe writing."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
