@@ -1,1 +1,2 @@
+from ._base import DomainModel, load
 from ._spectral import Spectral

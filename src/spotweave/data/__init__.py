@@ -1,0 +1,25 @@
+"""Checked, chunked access to expression, coordinates and slices."""
+
+from ._expression import Expression, Reference, normalize
+from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget, progress
+from ._setup import Setup, main_table, resolve_table
+from ._spots import read_codes, read_coordinates, resolve_slice_key
+from ._tissue import Layout, Tissue
+
+__all__ = [
+    "DEFAULT_BUDGET",
+    "Expression",
+    "Layout",
+    "Matrix",
+    "Reference",
+    "Setup",
+    "Tissue",
+    "main_table",
+    "normalize",
+    "parse_budget",
+    "progress",
+    "read_codes",
+    "read_coordinates",
+    "resolve_slice_key",
+    "resolve_table",
+]

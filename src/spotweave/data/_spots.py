@@ -1,0 +1,85 @@
+"""Where each spot lies: its coordinates and its slice."""
+
+import logging
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+logger = logging.getLogger(__name__)
+
+_SLICE_COLUMNS = {
+    stem + ending for stem in ("library", "slice", "sample", "section", "slide") for ending in ("", "_id", "_name")
+}
+
+
+def read_coordinates(adata: Any, spatial_key: str = "spatial") -> np.ndarray:
+    """Finite float64 coordinates, shape (spots, 2) or (spots, 3)."""
+    if spatial_key not in adata.obsm:
+        raise ValueError(
+            f"There are no coordinates in obsm[{spatial_key!r}]; obsm holds {list(adata.obsm)}. "
+            "Store the x and y of each spot there, or pass spatial_key=."
+        )
+    try:
+        xy = np.asarray(adata.obsm[spatial_key]).astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"obsm[{spatial_key!r}] must hold only numbers ({error}). Correct that value.") from None
+    if xy.ndim != 2 or xy.shape[1] not in (2, 3):
+        raise ValueError(f"obsm[{spatial_key!r}] has shape {xy.shape}. Keep only the columns x, y and, if any, z.")
+    broken = np.flatnonzero(~np.isfinite(xy).all(1))
+    if len(broken):
+        raise ValueError(
+            f"{len(broken)} spots have NaN or infinite coordinates in obsm[{spatial_key!r}], first "
+            f"{list(adata.obs_names[broken[:3]])}. Remove those spots or give them coordinates."
+        )
+    return xy
+
+
+def read_codes(adata: Any, key: str | None) -> np.ndarray:
+    """Number the values of ``obs[key]`` from 0, in sorted or category order; all zeros for no key."""
+    if key is None:
+        return np.zeros(adata.n_obs, np.int32)
+    if key not in adata.obs:
+        raise ValueError(f"obs has no column {key!r}. Choose one of {list(adata.obs)}.")
+    codes = pd.factorize(adata.obs[key], sort=True)[0]
+    missing = np.flatnonzero(codes < 0)
+    if len(missing):
+        raise ValueError(
+            f"obs[{key!r}] is missing for {len(missing)} spots, first {list(adata.obs_names[missing[:3]])}. "
+            "Fill in the missing labels or remove those spots."
+        )
+    return codes.astype(np.int32)
+
+
+def resolve_slice_key(adata: Any, slice_key: str | Literal[False] | None = None) -> str | None:
+    """The column of ``obs`` that tells slices apart, or None for one slice.
+
+    ``slice_key=None`` takes the column that the data show plainly, and ``False`` means one slice.
+    """
+    if slice_key is not None:
+        return slice_key or None
+    libraries = {str(name) for name, value in adata.uns.get("spatial", {}).items() if hasattr(value, "keys")}
+    region_key = adata.uns.get("spatialdata_attrs", {}).get("region_key")
+    named = [
+        key
+        for key, column in adata.obs.items()
+        if str(key).lower() in _SLICE_COLUMNS
+        or key == region_key
+        or (len(libraries) > 1 and column.dtype.kind == "O" and libraries.issuperset(map(str, column.unique())))
+    ]
+    # `batch` is anndata's customary label for concatenated objects, but too vague to contradict a better name.
+    keys = [key for key in named or ["batch"] if key in adata.obs and adata.obs[key].nunique() > 1]
+    if not keys:
+        if len(libraries) > 1 and not named:
+            raise ValueError(
+                f"uns['spatial'] holds {len(libraries)} libraries, but no column of obs says which spot belongs to "
+                "which. Pass slice_key=, or slice_key=False if this is one slice."
+            )
+        return None
+    if any(not np.array_equal(*(pd.factorize(adata.obs[k])[0] for k in (keys[0], key))) for key in keys[1:]):
+        raise ValueError(
+            f"The columns {keys} of obs could each name the slices, and they disagree. "
+            "Pass the right one as slice_key=, or slice_key=False if this is one slice."
+        )
+    logger.warning("Using obs[%r] as slice_key: %d slices.", keys[0], adata.obs[keys[0]].nunique())
+    return keys[0]

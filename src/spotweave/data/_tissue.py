@@ -1,0 +1,187 @@
+"""Spots in the one canonical order that all computation uses."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from ._expression import Expression, Reference
+from ._setup import Setup, main_table
+from ._views import read_view
+
+_CURVE_BITS = 14
+_TILE = 256
+
+
+@dataclass
+class Layout:
+    """Where the spots lie. Every array is in canonical order: by slice, then along a Z-shaped space-filling curve.
+
+    That order does not depend on the order of rows, the names of slices or the unit of length.
+
+    Attributes
+    ----------
+    order
+        The user's row for each spot.
+    xy
+        Coordinates in the user's unit, measured from the corner of each slice.
+    slices, batches, groups
+        Codes from 0, numbered in order of appearance. The spots of a slice are contiguous.
+    edges
+        The user's own spatial graph, if any.
+    graphs
+        Graphs that were built on these spots, by their number of neighbours.
+    """
+
+    order: np.ndarray
+    xy: np.ndarray
+    slices: np.ndarray
+    batches: np.ndarray
+    groups: np.ndarray
+    edges: sp.csr_array | None = None
+    graphs: dict[int, sp.csr_array] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, data: Any, setup: Setup, signature: np.ndarray) -> "Layout":
+        """Read the layout; ``signature`` orders the spots that share a position, and slices of equal size."""
+        xy, slices = setup.coordinates(data), setup.codes(data, setup.slice_key)
+        by_slice = pd.DataFrame(xy).groupby(slices)
+        corner = by_slice.min().to_numpy()
+        extent = (by_slice.max().to_numpy() - corner).max(1)
+        if (flat := (extent == 0) & (np.bincount(slices) > 10)).any():
+            raise ValueError(
+                f"In {flat.sum()} slices all spots have the same coordinates. Check obsm[{setup.spatial_key!r}]."
+            )
+        xy = xy - corner[slices]
+        rank = np.argsort(np.lexsort((np.bincount(slices, signature), -np.bincount(slices))))
+        position = _curve_position(xy / np.where(extent > 0, extent, 1)[slices, None])
+        order = np.lexsort((signature, rank[slices] << 3 * _CURVE_BITS | position))
+        codes = (slices, setup.codes(data, setup.batch_key), setup.codes(data, setup.group_key))
+        slices, batches, groups = (pd.factorize(values[order])[0].astype(np.int32) for values in codes)
+        edges = setup.graph(data)
+        return cls(order, xy[order], slices, batches, groups, None if edges is None else edges[order][:, order])
+
+    def describes(self, data: Any, setup: Setup) -> bool:
+        """Whether the rows of the data still lie where they did when this layout was read."""
+        if data.n_obs != len(self):
+            return False
+        xy, codes = setup.coordinates(data)[self.order], setup.codes(data, setup.slice_key)[self.order]
+        return np.array_equal(pd.factorize(codes)[0], self.slices) and all(
+            np.array_equal(xy[rows] - xy[rows].min(0), self.xy[rows]) for rows in self.slice_rows
+        )
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    @cached_property
+    def rank(self) -> np.ndarray:
+        """The canonical position of each of the user's rows: ``values[rank]`` is in the user's order."""
+        rank = np.empty_like(self.order)
+        rank[self.order] = np.arange(len(self))
+        return rank
+
+    @cached_property
+    def slice_rows(self) -> list[slice]:
+        """The range of each slice."""
+        ends = np.bincount(self.slices).cumsum().tolist()
+        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    def sample(self, size: int) -> np.ndarray:
+        """About ``size`` spots, ascending, as compact tiles spread evenly over all slices; all if there are no more."""
+        if len(self) <= size:
+            return np.arange(len(self))
+        tile = min(_TILE, max(16, size // (2 * len(self.slice_rows))), size)
+        n_tiles = size // tile
+        # Jitter by the golden ratio, or the tiles could fall on the same part of every slice.
+        offsets = np.arange(n_tiles) * 0.6180339887 % 1 * (len(self) / n_tiles - tile)
+        starts = (np.arange(n_tiles) * len(self) / n_tiles + offsets).astype(int)
+        return np.unique(starts[:, None] + np.arange(tile))
+
+
+@dataclass
+class Tissue:
+    """All the inputs of a model. Rows are given and returned in canonical order.
+
+    Attributes
+    ----------
+    layout
+        Where the spots lie.
+    expression
+        The expression, or the first view if there is no expression.
+    views
+        The other measurements, by name.
+    layers
+        The names of the data's layers, for messages.
+    """
+
+    layout: Layout
+    expression: Expression
+    views: dict[str, Expression]
+    layers: list[str]
+
+    @classmethod
+    def read(cls, data: Any, setup: Setup, budget: int, references: list[Reference] | None = None) -> "Tissue":
+        """Check and read the data. ``references`` are a model's: the expression's, then each view's."""
+        table, remembered = main_table(data, setup.modality), iter(references or [])
+        if setup.layer is not False:
+            options = {"scale": setup.expression, "reference": next(remembered, None), "budget": budget}
+            expression = Expression.from_anndata(table, setup.layer, **options)
+        views = {
+            name: read_view(data, name, kind, reference=next(remembered, None), budget=budget)
+            for name, kind in setup.views.items()
+        }
+        if setup.layer is False:
+            expression = views.pop(next(iter(views)))
+        layers = [key for key in table.layers if key is not None]
+        return cls(Layout.read(data, setup, expression.signature), expression, views, layers)
+
+    @property
+    def budget(self) -> int:
+        """The memory budget in bytes."""
+        return self.expression.matrix.budget
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each spot's library size over the median one."""
+        return self.expression.sizes[self.layout.order]
+
+    def counts(self, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:
+        """Counts of the given spots. For data on disk, each call is one pass over the file."""
+        return self.expression.counts(self.layout.order[rows])
+
+    def normalized(self, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:
+        """Log-normalised expression of the given spots. For data on disk, each call is one pass over the file."""
+        return self.expression.normalized(self.layout.order[rows])
+
+    def require_counts(self, model: str) -> None:
+        """Refuse scaled expression, for a model that must know which genes were detected."""
+        if self.expression.scale in ("scaled", "features"):
+            layers = sorted(self.layers, key=lambda key: not any(hint in key.lower() for hint in ("count", "raw")))
+            remedy = f"Pass a layer with counts, such as layer={layers[0]!r}" if layers else "Load the raw counts"
+            raise ValueError(
+                f"{self.expression.where} holds scaled or negative values, and {model} needs counts. "
+                f"{remedy}, or use the Spectral model."
+            )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest that is equal for the same spots, measurements and graph, whatever the order of rows."""
+        layout, digest = self.layout, hashlib.sha256()
+        signatures = (values.signature[layout.order] for values in (self.expression, *self.views.values()))
+        edges = () if layout.edges is None else (np.diff(layout.edges.indptr).astype(np.int64),)
+        for values in (layout.xy, layout.slices, layout.batches, *signatures, *edges):
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()
+
+
+def _curve_position(unit: np.ndarray) -> np.ndarray:
+    """Morton codes of points in the unit square or cube."""
+    # The odd factor and offset keep the points of a regular grid off the cells' borders, where rounding would decide.
+    cells = (unit * 0.99371 * 2**_CURVE_BITS + 0.3183).astype(np.int64)
+    values, n_axes = np.arange(2**_CURVE_BITS), unit.shape[1]
+    spread = np.sum([(values >> bit & 1) << bit * n_axes for bit in range(_CURVE_BITS)], axis=0)
+    return np.sum([spread[cells[:, axis]] << axis for axis in range(n_axes)], axis=0)
