@@ -5,6 +5,7 @@ from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget, progress
 from ._setup import Setup, main_table, resolve_table
 from ._spots import read_codes, read_coordinates, resolve_slice_key
 from ._tissue import Layout, Tissue
+from ._variable import variable_genes
 
 __all__ = [
     "DEFAULT_BUDGET",
@@ -22,4 +23,5 @@ __all__ = [
     "read_coordinates",
     "resolve_slice_key",
     "resolve_table",
+    "variable_genes",
 ]
