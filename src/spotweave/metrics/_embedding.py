@@ -90,4 +90,4 @@ def ilisi(
 
 
 def _is_partition(codes: np.ndarray) -> bool:
-    return 1 < np.count_nonzero(np.bincount(codes)) < len(codes)
+    return 1 < len(np.unique(codes)) < len(codes)

@@ -1,0 +1,100 @@
+"""The kinds of method that can be compared, behind one interface."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+import spotweave.comparison
+from spotweave import tl
+from spotweave.tl._domains import MODELS
+from spotweave.tl._labels import Settings
+
+logger = logging.getLogger(__name__)
+
+BASELINES = ("leiden", "harmony", "stagate", "staligner")
+_KEY = "compared"
+
+Outcome = tuple[Any, Any]  # labels, and an embedding or None
+
+
+@dataclass
+class Method:
+    """One entry of a comparison: a function to run, or labels that exist already."""
+
+    run: Callable[[Any, Any, int], Any] | None = None
+    ready: Outcome = (None, None)
+    may_change_data: bool = False
+
+
+def resolve_methods(methods: Any, table: Any, keys: Mapping[str, Any]) -> dict[str, Method]:
+    """Check the user's methods, and name each. `keys` say where our models and baselines find their inputs."""
+    if isinstance(methods, str) or callable(methods):
+        methods = [methods]
+    named = methods.items() if isinstance(methods, Mapping) else [(_name_of(entry), entry) for entry in methods]
+    resolved = {str(name): _resolve(entry, table, keys) for name, entry in named}
+    if not resolved or len(resolved) < len(named):
+        raise ValueError("Give one or more methods with different names; a dict {name: method} can name them.")
+    return resolved
+
+
+def working_copy(table: Any, hidden: str | None, *, deep: bool) -> Any:
+    """A table that a method may write to, without the annotation. Unless `deep`, it shares the user's matrices."""
+    if hasattr(table, "mod"):
+        copy = table.copy()
+        for holder in (copy, *copy.mod.values()):
+            holder.obs = holder.obs.drop(columns=[hidden], errors="ignore")
+        return copy
+    parts = {name: dict(getattr(table, name)) for name in ("obsm", "obsp", "layers")}
+    parts["layers"].pop(None, None)  # anndata 0.13 lists X among the layers
+    uns = {key: deepcopy(value) if deep else value for key, value in table.uns.items() if key == "spatial"}
+    obs = table.obs.drop(columns=[hidden], errors="ignore")
+    copy = AnnData(table.X, obs=obs, var=table.var.copy(), uns=uns, **parts)
+    return copy.to_memory(copy=True) if deep else copy
+
+
+def _name_of(entry: Any) -> str:
+    entry = entry[0] if _has_options(entry) else entry
+    name = entry if isinstance(entry, str) else getattr(entry, "__name__", None) or getattr(entry, "name", None)
+    if name is None:
+        raise ValueError(f"Name this {type(entry).__name__} by passing the methods as a dict {{name: method}}.")
+    return name
+
+
+def _has_options(entry: Any) -> bool:
+    return isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], Mapping)
+
+
+def _resolve(entry: Any, table: Any, keys: Mapping[str, Any]) -> Method:
+    entry, options = entry if _has_options(entry) else (entry, {})
+    if getattr(entry, "__module__", "").startswith("spotweave.comparison."):
+        entry = entry.__name__
+    if isinstance(entry, str) and entry in (*MODELS, *BASELINES):
+        if entry in table.obs:
+            logger.warning("Running the method %r. To score the column instead, pass adata.obs[%r].", entry, entry)
+        return Method(partial(_run_ours, entry, {**keys, **options}))
+    if callable(entry):
+        return Method(partial(entry, **options), may_change_data=True)
+    if isinstance(entry, str):
+        if entry not in table.obs:
+            raise ValueError(f"{entry!r} is none of {[*MODELS, *BASELINES]}, nor a column of obs: {list(table.obs)}.")
+        return Method(ready=_outcome(table, entry))
+    if not isinstance(entry, Sequence | np.ndarray | pd.Series | pd.Categorical) or len(entry) != table.n_obs:
+        raise ValueError(f"A method is a name, a function, or a label for each of the {table.n_obs} spots.")
+    return Method(ready=(entry, None))
+
+
+def _run_ours(name: str, options: Mapping[str, Any], table: Any, n_domains: Any, seed: int) -> Outcome:
+    function = partial(tl.domains, model=name) if name in MODELS else getattr(spotweave.comparison, name)
+    function(table, **{"n_domains": n_domains, **options}, key_added=_KEY, seed=seed)
+    return _outcome(table, _KEY)
+
+
+def _outcome(table: Any, key: str) -> Outcome:
+    return table.obs[key], table.obsm.get(Settings(table, key).params.get("use_rep", ""))

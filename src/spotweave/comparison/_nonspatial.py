@@ -1,0 +1,110 @@
+"""Baselines that ignore space."""
+
+from typing import Any, Literal
+
+import harmonypy
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.utils.sparsefuncs import mean_variance_axis
+
+from spotweave import tl
+from spotweave.data import Setup
+from spotweave.domains import check_request
+
+from ._preprocess import variable_genes
+
+_MAX_SCALED = 10
+
+
+def leiden(
+    adata: Any,
+    n_domains: int,
+    *,
+    layer: str | None = None,
+    slice_key: str | Literal[False] | None = None,
+    spatial_key: str = "spatial",
+    n_genes: int = 2000,
+    n_components: int = 50,
+    key_added: str = "leiden",
+    seed: int = 0,
+) -> None:
+    """Cluster by expression alone, as in scanpy: variable genes, scaling, PCA, and Leiden at exactly `n_domains`.
+
+    Writes ``obs[key_added]`` as :func:`spotweave.tl.cluster` does, and the components as ``obsm["X_<key_added>"]``.
+
+    Parameters
+    ----------
+    adata
+        Counts and coordinates.
+    n_domains
+        Clusters to find.
+    layer
+        The layer with counts; by default ``X``.
+    slice_key, spatial_key
+        The column of slices and the coordinates. They are recorded for plots, and do not affect the components.
+    n_genes
+        Variable genes to keep.
+    n_components
+        Principal components.
+    key_added
+        The name of the results.
+    seed
+        Seed of PCA and Leiden.
+    """
+    setup = _check(adata, n_domains, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
+    components = _principal_components(adata, layer, n_genes, n_components, seed)
+    _cluster(adata, components, n_domains, setup, key_added, seed)
+
+
+def harmony(
+    adata: Any,
+    n_domains: int,
+    *,
+    layer: str | None = None,
+    slice_key: str | Literal[False] | None = None,
+    batch_key: str | None = None,
+    spatial_key: str = "spatial",
+    n_genes: int = 2000,
+    n_components: int = 20,
+    key_added: str = "harmony",
+    seed: int = 0,
+) -> None:
+    """Cluster as :func:`leiden` does, after removing batch effects from the components with harmonypy's defaults.
+
+    Parameters
+    ----------
+    adata, n_domains, layer, slice_key, spatial_key, n_genes, n_components, key_added
+        As in :func:`leiden`.
+    batch_key
+        The column to correct for; by default the slices. With one batch there is nothing to correct.
+    seed
+        Seed of PCA, Harmony and Leiden.
+    """
+    setup = _check(adata, n_domains, layer=layer, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key)
+    components = _principal_components(adata, layer, n_genes, n_components, seed)
+    if (batches := setup.codes(adata, setup.batch_key)).any():
+        fitted = harmonypy.run_harmony(components, {"batch": batches}, "batch", random_state=seed, verbose=False)
+        components = fitted.Z_corr
+    _cluster(adata, components, n_domains, setup, key_added, seed)
+
+
+def _check(adata: Any, n_domains: int, **keys: Any) -> Setup:
+    check_request(n_domains, "leiden", 1.0, adata.n_obs)
+    return Setup.resolve(adata, **keys)
+
+
+def _principal_components(adata: Any, layer: str | None, n_genes: int, n_components: int, seed: int) -> np.ndarray:
+    """PCA of genes scaled to unit variance and cut off at 10. PCA centres implicitly, so the matrix stays sparse."""
+    values = variable_genes(adata, layer=layer, n_genes=n_genes)
+    means, variances = mean_variance_axis(values, axis=0)
+    spread = np.sqrt(np.where(variances > 0, variances, 1))
+    values.data = np.minimum(values.data / spread[values.indices], (means / spread + _MAX_SCALED)[values.indices])
+    return PCA(min(n_components, min(values.shape) - 1), svd_solver="arpack", random_state=seed).fit_transform(values)
+
+
+def _cluster(adata: Any, components: np.ndarray, n_domains: int, setup: Setup, key: str, seed: int) -> None:
+    adata.obsm[f"X_{key}"] = np.asarray(components, np.float32)
+    keys: dict[str, Any] = {"slice_key": setup.slice_key or False, "spatial_key": setup.spatial_key}
+    tl.cluster(adata, n_domains, use_rep=f"X_{key}", method="leiden", key_added=key, seed=seed, **keys)
+    if setup.layer is not None:
+        adata.uns[key]["params"]["layer"] = setup.layer

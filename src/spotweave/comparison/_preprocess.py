@@ -1,0 +1,37 @@
+"""The preprocessing that the baselines' authors share."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scanpy as sc
+import scipy.sparse as sp
+from anndata import AnnData
+
+from spotweave.data import Expression, normalize
+
+_TARGET_SUM = 1e4
+# Seurat's loess fit fails where thousands of genes were each seen once or twice.
+_FEWEST_DETECTIONS = 10
+
+
+def variable_genes(adata: Any, *, layer: str | None, n_genes: int, batch_key: str | None = None) -> sp.csr_array:
+    """Spots x the `n_genes` most variable genes (Seurat v3), scaled to 10,000 counts a spot and logged."""
+    if hasattr(adata, "mod"):
+        raise TypeError("The baselines use one modality. Pass its AnnData, such as mdata['rna'].")
+    expression = Expression.from_anndata(adata, layer)
+    if expression.scale == "scaled":
+        raise ValueError(f"{expression.where} holds scaled values, and this baseline needs counts. Pass layer=.")
+    counts = expression.counts(np.arange(adata.n_obs))
+    genes = np.flatnonzero(expression.n_detected)
+    if len(genes) > n_genes:
+        genes = np.flatnonzero(
+            expression.n_detected >= min(_FEWEST_DETECTIONS, np.sort(expression.n_detected)[-n_genes])
+        )
+    if len(genes) > n_genes:
+        batches = adata.obs[batch_key].to_numpy() if batch_key else 0
+        obs = pd.DataFrame({"batch": batches}, index=pd.RangeIndex(adata.n_obs).astype(str)).astype("category")
+        options = {"n_top_genes": n_genes, "batch_key": batch_key and "batch", "check_values": False, "inplace": False}
+        ranking = sc.pp.highly_variable_genes(AnnData(counts[:, genes], obs=obs), flavor="seurat_v3", **options)
+        genes = genes[ranking["highly_variable"].to_numpy()]
+    return normalize(counts[:, genes], expression.sizes * (expression.depth / _TARGET_SUM), "counts")

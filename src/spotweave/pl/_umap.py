@@ -1,0 +1,143 @@
+"""Plots of the embedding: its UMAP, and the PAGA graph of the domains."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.spatial.distance import squareform
+
+from spotweave import tl
+from spotweave.tl._labels import Labels, read_colors, read_column
+
+from ._figure import Panels, Save, add_legend, finish, make_panels, plain_text
+
+_MOST_IN_LEGEND = 42
+
+
+@plain_text
+def trajectory(
+    data: Any,
+    key: str = "domain",
+    *,
+    threshold: float = 0.03,
+    table_key: str | None = None,
+    ax: Panels = None,
+    save: Save = None,
+    **kwargs: Any,
+) -> Axes | list[Axes]:
+    """Draw the UMAP of the domains beside their PAGA graph, in which thicker edges join domains that grade together.
+
+    :func:`spotweave.tl.trajectory` runs first unless its results for these labels are stored. If it ran with
+    ``umap=False``, the graph is drawn alone.
+
+    Parameters
+    ----------
+    data
+        An AnnData, MuData or SpatialData.
+    key
+        The column of labels in ``obs``.
+    threshold
+        Leave out edges with a lower connectivity.
+    table_key
+        The table of a SpatialData.
+    ax
+        Axes to draw on, one for each panel.
+    save
+        Path of a picture to write.
+    kwargs
+        Passed to :func:`scanpy.pl.paga`.
+
+    Returns
+    -------
+    The axes: a list if there are two.
+    """
+    labels = Labels(data, key, table_key)
+    paga, colors = labels.result("paga", tl.trajectory), labels.colors()
+    axes = make_panels(1 + bool(paga["has_umap"]), ax, size=(5, 4))
+    sizes = labels.values.value_counts().to_numpy()
+    nodes = AnnData(obs=pd.DataFrame({key: pd.Categorical(labels.names, labels.names)}, index=labels.names))
+    nodes.uns = {"paga": dict(paga), f"{key}_colors": list(colors.values()), f"{key}_sizes": sizes}
+    if paga["has_umap"]:
+        layout = labels.table.obsm[f"X_umap_{key}"]
+        _draw_umap(axes[0], layout, labels.values, colors, key)
+        positions = pd.DataFrame(layout).groupby(labels.values.codes).median().loc[0:].to_numpy()
+    else:
+        angles = 2 * np.pi * np.argsort(_leaf_order(paga["connectivities"].toarray())) / len(sizes)
+        positions = np.column_stack([np.sin(angles), np.cos(angles)])
+    options = {"pos": positions, "frameon": False, "title": "PAGA", "node_size_scale": 1.5, "fontsize": 9}
+    sc.pl.paga(nodes, threshold=threshold, ax=axes[-1], show=False, **options | kwargs)
+    for text in axes[-1].texts:
+        text.set_path_effects([withStroke(linewidth=2, foreground="white")])
+    axes[-1].margins(0.08)
+    return finish(axes, save)
+
+
+@plain_text
+def integration(
+    data: Any,
+    key: str = "domain",
+    *,
+    slice_key: str | Literal[False] | None = None,
+    table_key: str | None = None,
+    ax: Panels = None,
+    save: Save = None,
+) -> Axes | list[Axes]:
+    """Draw the UMAP of the embedding by slice and by domain: slices should mix, and domains stay apart.
+
+    :func:`spotweave.tl.trajectory` runs first unless its UMAP for these labels is stored.
+
+    Parameters
+    ----------
+    data
+        An AnnData, MuData or SpatialData.
+    key
+        The column of labels in ``obs``.
+    slice_key
+        The column that colours the first panel. By default, the slices.
+    table_key
+        The table of a SpatialData.
+    ax
+        Two axes to draw on.
+    save
+        Path of a picture to write.
+
+    Returns
+    -------
+    The two axes.
+    """
+    labels = Labels(data, key, table_key)
+    table, column = labels.table, labels.slice_key(slice_key)
+    if column is None:
+        raise ValueError("There is only one slice. Name a column of slices or batches with slice_key=.")
+    slices = read_column(table, column)
+    paga = labels.stored("paga") or {}
+    if not paga.get("has_umap"):
+        tl.trajectory(table, key, use_rep=paga.get("use_rep"))
+    axes = make_panels(2, ax, size=(5.2, 4))
+    _draw_umap(axes[0], table.obsm[f"X_umap_{key}"], slices, read_colors(table, column), column)
+    _draw_umap(axes[1], table.obsm[f"X_umap_{key}"], labels.values, labels.colors(), key)
+    return finish(axes, save)
+
+
+def _draw_umap(ax: Axes, layout: np.ndarray, values: pd.Categorical, colors: Mapping[str, str], title: str) -> None:
+    # In stored order the last slice would hide the others, and look unmixed.
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(layout[:, 0])))
+    values = values[rows].remove_unused_categories()
+    colors = {name: colors[name] for name in values.categories}
+    spots = AnnData(obs=pd.DataFrame({"value": values}, index=rows.astype(str)), obsm={"X_umap": layout[rows]})
+    size = min(120_000 / len(rows), 60)
+    options = {"legend_loc": None, "frameon": False, "show": False}
+    sc.pl.umap(spots, color="value", palette=list(colors.values()), size=size, title=title, ax=ax, **options)
+    if len(colors) <= _MOST_IN_LEGEND:
+        add_legend(ax, colors)
+
+
+def _leaf_order(connectivities: np.ndarray) -> np.ndarray:
+    """An order of the domains in which connected ones are adjacent."""
+    return leaves_list(linkage(squareform(1 - connectivities, checks=False), "single", optimal_ordering=True))

@@ -1,0 +1,163 @@
+"""A column of domain labels, with the settings that were recorded beside it."""
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from spotweave.data import Expression, Setup, main_table, resolve_slice_key, resolve_table
+
+_EMBEDDINGS = ("X_spectral", "X_sthgcl", "X_dmgcn", "X_pca")
+_FEWEST_SAMPLED = 200
+
+
+def read_column(table: Any, key: str) -> pd.Categorical:
+    """``obs[key]``, of a MuData or else of one of its modalities, as a categorical whose categories are text."""
+    holders = (table, *getattr(table, "mod", {}).values())
+    holder = next((h for h in holders if key in h.obs and (h is table or h.obs_names.equals(table.obs_names))), None)
+    if holder is None:
+        raise KeyError(f"obs has no column {key!r}. Its columns are {list(table.obs.columns)}.")
+    column = pd.Categorical(holder.obs[key])
+    return column.rename_categories(column.categories.astype(str))
+
+
+def read_colors(table: Any, key: str) -> dict[str, str]:
+    """The colour of each category of ``obs[key]``."""
+    return choose_colors(list(read_column(table, key).categories), table.uns.get(f"{key}_colors", ()))
+
+
+def choose_colors(names: Sequence[str], stored: Sequence[str] = ()) -> dict[str, str]:
+    """A colour for each name: the stored ones if there are enough, or else the ones that scanpy would choose."""
+    from scanpy.plotting import palettes
+
+    choices = (stored, palettes.vega_10_scanpy, palettes.default_20, palettes.default_28)
+    palette = next((choice for choice in choices if len(choice) >= len(names)), palettes.default_102)
+    return {name: palette[i % len(palette)] for i, name in enumerate(names)}
+
+
+class Settings:
+    """A table, and the defaults for analysing it: those recorded with the labels in ``obs[key]``, if any."""
+
+    def __init__(self, data: Any, key: str | None, table_key: str | None = None) -> None:
+        self.table = resolve_table(data, table_key)
+        record = self.table.uns.get(key)
+        params = record.get("params", {}) if isinstance(record, Mapping) else {}
+        # scanpy also keeps "params" under a clustering's name, with other meanings.
+        self.params: dict[str, Any] = dict(params) if "n_domains" in params else {}
+
+    def modality(self, given: str | None = None) -> str | None:
+        """A MuData's modality of expression: the given one, the recorded one, "rna" or the first."""
+        names = sorted(getattr(self.table, "mod", ()), key=lambda name: name.lower() != "rna")
+        return given or self.params.get("modality") or next(iter(names), None)
+
+    def slice_key(self, given: str | Literal[False] | None = None) -> str | None:
+        """The column of slices: the given one, the recorded one, or a detected one where nothing is recorded."""
+        if given is None and self.params:
+            given = self.params.get("slice_key", False)
+        found, main = resolve_slice_key(self.table, given), main_table(self.table, self.modality())
+        return found if found or main is self.table else resolve_slice_key(main, given)
+
+    def setup(self, slice_key: str | Literal[False] | None = None, spatial_key: str | None = None) -> Setup:
+        """Where the slices and the coordinates are."""
+        spatial_key = spatial_key or self.params.get("spatial_key", "spatial")
+        return Setup(slice_key=self.slice_key(slice_key), spatial_key=spatial_key, modality=self.modality())
+
+    def expression(self, layer: str | None = None, modality: str | None = None, scale: str | None = None) -> Expression:
+        """The measured expression, from the given layer or the recorded one; ``layer="X"`` asks for ``X``."""
+        adata = main_table(self.table, self.modality(modality))
+        if layer is None and modality is None:
+            layer = self.params.get("layer") or None
+            # A record of counts is not trusted: users often normalise X in place after finding domains.
+            scale = scale or ("log" if self.params.get("expression") == "log" else None)
+        if scale not in (None, "counts", "log"):
+            raise ValueError(f"expression must be 'counts' or 'log', not {scale!r}.")
+        layer = None if layer == "X" and layer not in adata.layers else layer
+        expression = Expression.from_anndata(adata, layer, scale=scale)
+        if expression.scale == "scaled":
+            raise ValueError(
+                f"{expression.where} holds scaled values, and this needs measured counts or their logs. "
+                f"Name their layer with layer=; the layers are {[name for name in adata.layers if name is not None]}."
+            )
+        return expression
+
+    def embedding_key(self, given: str | None = None) -> str:
+        """The key of the embedding: the given one, the recorded one, or the first usual one that is present."""
+        key = given or self.params.get("use_rep") or next((k for k in _EMBEDDINGS if k in self.table.obsm), "X_pca")
+        if key not in self.table.obsm:
+            raise KeyError(
+                f"There is no embedding {key!r} in obsm, which holds {list(self.table.obsm)}. "
+                "Run sw.tl.domains first, or name one with use_rep=."
+            )
+        return key
+
+
+class Labels(Settings):
+    """The labels in ``obs[key]``, whoever wrote them, and the results that are kept about them."""
+
+    def __init__(self, data: Any, key: str, table_key: str | None = None) -> None:
+        super().__init__(data, key, table_key)
+        if key not in self.table.obs:
+            raise KeyError(f"obs has no column {key!r}. Run sw.tl.domains first, or name your labels with key=.")
+        self.key = key
+        self.values = read_column(self.table, key).remove_unused_categories()
+        self.names = list(self.values.categories)
+
+    def require_several(self) -> None:
+        """Raise unless there are domains to compare."""
+        if len(self.names) < 2:
+            raise ValueError(f"obs[{self.key!r}] holds {len(self.names)} domain(s), and this needs at least two.")
+
+    def colors(self) -> dict[str, str]:
+        """The colour of each domain that has spots."""
+        colors = read_colors(self.table, self.key)
+        return {name: colors[name] for name in self.names}
+
+    def sample(self, max_spots: int | None, seed: int) -> np.ndarray:
+        """Sorted rows of about `max_spots` labelled spots, at one rate, raised for domains that would have too few."""
+        if max_spots is not None and max_spots < 1:
+            raise ValueError(f"max_spots must be positive, or None for all spots, not {max_spots}.")
+        rows = np.flatnonzero(self.values.codes >= 0)
+        if max_spots is None or len(rows) <= max_spots:
+            return rows
+        codes = self.values.codes[rows]
+        rates = np.maximum(max_spots / len(rows), _FEWEST_SAMPLED / np.bincount(codes))
+        return rows[np.random.default_rng(seed).random(len(rows)) < rates[codes]]
+
+    def sample_embedding(self, use_rep: str, max_spots: int | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of :meth:`sample` and their place in ``obsm[use_rep]``."""
+        rows = self.sample(max_spots, seed)
+        points = np.asarray(self.table.obsm[use_rep])[rows]
+        if not np.isfinite(points).all():
+            raise ValueError(f"obsm[{use_rep!r}] holds NaN or infinite values. Name another embedding with use_rep=.")
+        return rows, points
+
+    def store(self, name: str, result: dict[str, Any], *, scanpy_key: str | None = None) -> None:
+        """Keep a result in ``uns["<key>_<name>"]``, and under `scanpy_key` unless that is about other labels."""
+        result["labels_checksum"] = self._checksum()
+        self.table.uns[f"{self.key}_{name}"] = result
+        if scanpy_key and (scanpy_key not in self.table.uns or self.is_subject_of(self.table.uns[scanpy_key])):
+            self.table.uns[scanpy_key] = deepcopy(result)
+
+    def stored(self, name: str) -> dict[str, Any] | None:
+        """The kept result, unless the labels have changed since."""
+        result = self.table.uns.get(f"{self.key}_{name}")
+        return result if isinstance(result, dict) and result.get("labels_checksum") == self._checksum() else None
+
+    def result(self, name: str, tool: Callable[[Any, str], Any]) -> dict[str, Any]:
+        """The kept result, after running `tool` with its defaults if there is none for these labels."""
+        if self.stored(name) is None:
+            tool(self.table, self.key)
+        return self.table.uns[f"{self.key}_{name}"]
+
+    def is_subject_of(self, result: Any) -> bool:
+        """Whether a scanpy result (ranked genes, PAGA or a dendrogram) is about this column."""
+        if not isinstance(result, Mapping):
+            return False
+        subject = result.get("groups", result.get("groupby", result.get("params", {}).get("groupby")))
+        return np.ravel(subject).tolist() == [self.key]
+
+    def _checksum(self) -> int:
+        return zlib.crc32(self.values.codes.astype("<i4").tobytes() + "\n".join(self.names).encode())
