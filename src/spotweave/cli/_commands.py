@@ -1,0 +1,160 @@
+"""The commands."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import spotweave as sw
+from spotweave import io
+
+from . import _options as options
+from ._files import RESULTS, outputs, read_inputs, write_csv, write_results
+from ._messages import Group
+
+_MODELS = click.Choice(["spectral", "sthgcl", "dmgcn"], case_sensitive=False)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_DEMO_TITLE = "spotweave demo"
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(sw.__version__, prog_name="spotweave")
+def main() -> None:
+    """Find spatial domains in spatial transcriptomics, on one slice or many."""
+
+
+@main.command()
+@options.n_domains(required=True, help="How many domains to find, or 'auto'.")
+@options.out_folder
+@options.inputs
+@options.expression
+@click.option("--batch-key", metavar="COLUMN", help="The column to correct for; by default, the slices.")
+@click.option("--no-correction", is_flag=True, help="Do not correct for batches.")
+@click.option("--group-key", metavar="COLUMN", help="The column that groups slices (donors, say), for sthgcl.")
+@options.views
+@click.option("--views-only", is_flag=True, help="Use the views without the expression.")
+@click.option("--model", type=_MODELS, default="spectral", show_default=True, help="What embeds the spots.")
+@click.option("--method", type=click.Choice(["search", "kmeans", "mclust", "leiden"]), help="What divides them.")
+@click.option("--smoothing", type=click.FloatRange(0), help="Below 1 for finer domains, above 1 for coarser.")
+@options.keywords("--model-option", "model_kwargs", "A keyword of the model, such as preset=paper. Repeatable.")
+@options.keywords("--train-option", "train_kwargs", "A keyword of training, such as max_epochs=200. Repeatable.")
+@click.option("--memory-budget", metavar="SIZE", help="Working memory for a chunk of the counts, such as 2GB.")
+@options.key_added
+@options.seed
+@options.with_report
+def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, **given: Any) -> None:
+    """Find domains in one or more slices.
+
+    Each INPUT is a folder from Space Ranger, Xenium, MERSCOPE or CosMx; an h5ad, h5mu or Zarr store; a Stereo-seq GEM
+    file; or a table of counts. Writes domains.csv, result.h5ad, report.html and model/.
+    """
+    with outputs(out, [*RESULTS, "model"], inputs, overwrite) as folder:
+        data, keywords = read_inputs(inputs, given)
+        model = sw.tl.domains(data, keywords.pop("n_domains"), **keywords)
+        model.save(folder / "model")
+        summary = write_results(data, keywords["key_added"], io.slice_names(inputs)[0], folder, report=not no_report)
+    click.echo(f"{summary} The results are in {out}.")
+
+
+@main.command()
+@click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@options.out_folder
+@options.inputs
+@options.expression
+@options.key_added
+@options.with_report
+def predict(model: Path, inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, **given: Any) -> None:
+    """Label new slices with the domains of a saved model.
+
+    MODEL is the output folder of 'spotweave run', or the model/ in it. INPUT is as for 'run'. Writes domains.csv,
+    result.h5ad and report.html.
+    """
+    with outputs(out, RESULTS, inputs, overwrite) as folder:
+        fitted = sw.model.load(model / "model" if (model / "model").is_dir() else model, adata=False)
+        data, keywords = read_inputs(inputs, given)
+        fitted.annotate(data, **keywords)
+        summary = write_results(data, keywords["key_added"], io.slice_names(inputs)[0], folder, report=not no_report)
+    click.echo(f"{summary} The results are in {out}.")
+
+
+@main.command()
+@click.option(
+    "--methods",
+    metavar="A,B,...",
+    default="spectral,leiden",
+    show_default=True,
+    help="Any of spectral, sthgcl, dmgcn, leiden, harmony, stagate and staligner.",
+)
+@options.n_domains(required=True, help="How many domains each method must find.")
+@click.option("--label-key", metavar="COLUMN", help="The annotation to score against.")
+@click.option("--seeds", metavar="N", type=click.IntRange(1), default=1, show_default=True, help="Runs of each method.")
+@options.out_folder
+@options.inputs
+def compare(inputs: tuple[Path, ...], out: Path, overwrite: bool, methods: str, seeds: int, **given: Any) -> None:
+    """Score several methods on the same slices.
+
+    INPUT is as for 'run'. Prints each method's mean scores, and writes comparison.csv and comparison.png.
+    """
+    with outputs(out, ["comparison.csv", "comparison.png"], inputs, overwrite) as folder:
+        data, keywords = read_inputs(inputs, given)
+        names = methods.lower().replace(",", " ").split()
+        scores = sw.comparison.compare(io.as_anndata(data), names, seeds=range(seeds), **keywords)
+        write_csv(scores, folder / "comparison.csv")
+        sw.pl.comparison(scores, save=folder / "comparison.png")
+    means = scores.drop(columns=["slice", "seed"]).groupby("method", sort=False, observed=True).mean(numeric_only=True)
+    click.echo(means.dropna(axis=1, how="all").reset_index().to_string(index=False, float_format="{:.3f}".format))
+    click.echo(f"The results are in {out}.")
+
+
+@main.command()
+@click.argument("result", type=options.EXISTING)
+@click.option("--out", "-o", type=_FILE, default="report.html", show_default=True, help="The page to write.")
+@options.overwrite
+@click.option("--key", metavar="COLUMN", default="domain", show_default=True, help="The column of domains.")
+@click.option("--title", help="The heading of the page.")
+@click.option("--cell-type-key", metavar="COLUMN", help="Cell types, to show what each domain is made of.")
+@options.table_key
+@options.lazy
+def report(result: Path, out: Path, overwrite: bool, lazy: bool, **keywords: Any) -> None:
+    """Write one self-contained HTML page about domains.
+
+    RESULT is the output folder of 'spotweave run', or any h5ad, h5mu or Zarr store that holds domains.
+    """
+    source = result / "result.h5ad" if (result / "result.h5ad").is_file() else result
+    with outputs(out.parent, [out.name], (source,), overwrite) as folder:
+        sw.report(sw.read(source, lazy=lazy), folder / out.name, **keywords)
+    click.echo(f"The report is {out}.")
+
+
+@main.command()
+@click.option("--out", "-o", type=_FILE, default="spotweave-demo.png", show_default=True, help="The picture to write.")
+@options.overwrite
+@options.seed
+def demo(out: Path, overwrite: bool, seed: int) -> None:
+    """Find domains in simulated slices, score them and draw them."""
+    if out.suffix.lower() != ".png":
+        raise click.BadParameter("The picture's name must end in .png.", param_hint="--out")
+    # An earlier demo's picture carries this title, and holds nothing that a user could lose.
+    ours = out.is_file() and _DEMO_TITLE.encode() in out.read_bytes()[:1024]
+    with outputs(out.parent, [out.name], (), overwrite or ours) as folder:
+        from matplotlib.figure import Figure
+
+        adata = sw.datasets.simulate(n_slices=3, seed=seed)
+        n_slices, n_domains = adata.obs["slice"].nunique(), adata.obs["annotation"].nunique()
+        click.echo(f"Finding {n_domains} domains in {n_slices} simulated slices ({adata.n_obs:,} spots)...")
+        sw.tl.domains(adata, n_domains, slice_key="slice", seed=seed)
+        score = sw.metrics.ari(adata.obs["annotation"], adata.obs["domain"])
+
+        # Each domain takes the place, and so the colour, of the true region that it overlaps most.
+        regions = adata.obs["annotation"].cat.codes.groupby(adata.obs["domain"], observed=True)
+        order = regions.agg(lambda codes: codes.mode()[0]).sort_values().index
+        adata.obs["domain"] = adata.obs["domain"].cat.reorder_categories(list(order))
+        adata.uns.pop("domain_colors", None)
+        figure = Figure(figsize=(3.4 * n_slices + 1, 7), layout="constrained")
+        rows = zip(figure.subfigures(2), ("annotation", "domain"), ("Truth", f"Found (ARI {score:.2f})"), strict=True)
+        for row, key, title in rows:
+            row.suptitle(title, fontweight="bold")
+            sw.pl.domains(adata, key, slice_key="slice", ax=row.subplots(1, n_slices))
+        figure.savefig(folder / out.name, dpi=130, metadata={"Title": _DEMO_TITLE})
+    click.echo(f"ARI against the true domains: {score:.3f}")
+    click.echo(f"The picture is {out}.")

@@ -1,0 +1,91 @@
+"""What the commands read and write."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+import spotweave as sw
+from spotweave import io
+
+logger = logging.getLogger(__name__)
+
+RESULTS = ["domains.csv", "result.h5ad", "report.html"]
+_READ_OPTIONS = ("coordinates", "bin_size", "genes", "drop_unmatched", "table_key", "lazy")
+# Some spreadsheets also start a cell at a semicolon, a tab or a line break, whatever the quotes say.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])(?![-+]\d+\.?\d*$)")
+
+
+@contextmanager
+def outputs(folder: Path, names: list[str], sources: tuple[Path, ...], overwrite: bool) -> Iterator[Path]:
+    """`spotweave.io.staged`, for outputs that must not take the place of an input."""
+    for name in names:
+        if any(source.resolve().is_relative_to((folder / name).resolve()) for source in sources):
+            raise click.ClickException(f"{folder / name} is also an input. Choose another --out.")
+    with io.staged(folder, names, overwrite=overwrite) as scratch:
+        yield scratch
+
+
+def read_inputs(inputs: tuple[Path, ...], options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The AnnData or MuData of all inputs, and the options that were given and are not for the reader."""
+    reader = {name: options[name] for name in _READ_OPTIONS}
+    rest = {name: value for name, value in options.items() if name not in _READ_OPTIONS and value is not None}
+    for flag, key in (("one_slice", "slice_key"), ("no_correction", "batch_key"), ("views_only", "layer")):
+        if rest.pop(flag, False):
+            if key in rest:
+                raise click.UsageError(f"Give --{flag} or --{key}, not both.".replace("_", "-"))
+            rest[key] = False
+    reader["coordinates"] = reader["coordinates"] or None
+    data = io.located_table(sw.read(inputs, slice_key=rest.get("slice_key"), **reader), reader["table_key"])
+    # The library's advice to choose another layer is no help where there is none.
+    if getattr(data.X, "nnz", None) == 0 and not any(data.layers) and "views" not in rest:
+        raise click.ClickException(
+            f"All {data.n_obs:,} spots of {inputs[0]} are empty, so there is nothing to find domains in. "
+            "Check that this is the whole output of the run."
+        )
+    if len(inputs) > 1:
+        rest["slice_key"] = "slice"
+    return data, rest
+
+
+def write_results(data: Any, key: str, name: str, folder: Path, *, report: bool) -> str:
+    """Write `RESULTS` for the domains in ``obs[key]``, and sum them up. A lone slice is called ``name``."""
+    import pandas as pd
+
+    adata = io.as_anndata(data)
+    slice_key = adata.uns[key]["params"].get("slice_key")
+    if slice_key is None and "slice" in adata.obs and adata.obs["slice"].nunique(dropna=False) == 1:
+        slice_key = "slice"
+    table = pd.DataFrame(
+        {
+            "spot": adata.obs_names,
+            "slice": adata.obs[slice_key].array if slice_key else name,
+            "domain": adata.obs[key].array,
+            "confidence": adata.obs[f"{key}_confidence"].to_numpy(),
+        }
+    )
+    write_csv(table, folder / "domains.csv")
+    if report:
+        try:
+            sw.report(adata, folder / "report.html", key=key)
+        # The domains may have taken hours, and the page can be made from them again.
+        except Exception as error:
+            logger.warning("report.html could not be made (%s). Try 'spotweave report' on result.h5ad.", error)
+    adata.write_h5ad(folder / "result.h5ad")
+    n_slices = table["slice"].nunique()
+    return f"{table['domain'].nunique()} domains in {len(table):,} spots of {n_slices} slice{'s' * (n_slices > 1)}."
+
+
+def write_csv(table: Any, path: Path) -> None:
+    """Write a table in which no spreadsheet finds a formula: such text gets a leading apostrophe."""
+    text = table.select_dtypes(exclude=["number", "bool"])
+    safe = {name: column.astype(object).map(_as_text, na_action="ignore") for name, column in text.items()}
+    table.assign(**safe).to_csv(path, index=False, float_format="%.4g")
+
+
+def _as_text(value: object) -> str:
+    return _FORMULA.sub(r"\1'", str(value))

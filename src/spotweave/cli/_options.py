@@ -1,0 +1,96 @@
+"""The options that several commands share."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+EXISTING = click.Path(exists=True, path_type=Path)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _n_domains(_context: click.Context, _param: click.Parameter, text: str | None) -> int | str | None:
+    if text in (None, "auto"):
+        return text
+    if not str(text).isdecimal() or int(str(text)) < 2:
+        raise click.BadParameter(f"{text!r} is neither 'auto' nor a whole number from 2 up.")
+    return int(str(text))
+
+
+def _keywords(_context: click.Context, _param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any] | None:
+    keywords: dict[str, Any] = {}
+    for name, equals, text in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise click.BadParameter(f"Write {name!r} as NAME=VALUE.")
+        keywords[name] = text
+        with suppress(ValueError):
+            keywords[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    return keywords or None
+
+
+def _views(_context: click.Context, _param: click.Parameter, views: tuple[str, ...]) -> Any:
+    kinds = dict(view.split("=", 1) for view in views if "=" in view)
+    if kinds and len(kinds) < len(views):
+        raise click.BadParameter("Give a kind for every view or for none.")
+    return kinds or list(views) or None
+
+
+def n_domains(*, required: bool, help: str) -> Decorator:
+    """The number of domains."""
+    return click.option("--n-domains", "-k", metavar="K", required=required, callback=_n_domains, help=help)
+
+
+def keywords(flag: str, name: str, help: str) -> Decorator:
+    """An option that gathers NAME=VALUE pairs into a dictionary."""
+    return click.option(flag, name, metavar="NAME=VALUE", multiple=True, callback=_keywords, help=help)
+
+
+overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier outputs.")
+seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="Random seed.")
+lazy = click.option("--lazy", is_flag=True, help="Leave the counts of an h5ad or Zarr input on disk.")
+table_key = click.option("--table-key", metavar="NAME", help="The table of a SpatialData store.")
+key_added = click.option("--key-added", metavar="NAME", default="domain", show_default=True, help="Name of the result.")
+with_report = click.option("--no-report", is_flag=True, help="Do not write report.html.")
+views = click.option(
+    "--view",
+    "views",
+    metavar="NAME[=KIND]",
+    multiple=True,
+    callback=_views,
+    help="Also use a modality, an obsm entry such as protein, or a column of cell types. Repeatable.",
+)
+out_folder = _together(
+    click.option(
+        "--out", "-o", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for the outputs."
+    ),
+    overwrite,
+)
+inputs = _together(
+    click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=EXISTING),
+    click.option("--coordinates", multiple=True, type=EXISTING, help="Spot positions, once for each table of counts."),
+    click.option("--bin-size", type=click.IntRange(1), help="Bins of Visium HD (microns) or of a GEM file (steps)."),
+    click.option("--genes", type=click.Choice(["shared", "all"]), help="Which genes several inputs keep."),
+    click.option("--drop-unmatched", is_flag=True, help="Leave out spots that lack counts or a position."),
+    table_key,
+    lazy,
+    click.option("--layer", metavar="NAME", help="The layer with counts, if they are not in X."),
+    click.option("--slice-key", metavar="COLUMN", help="The column that tells slices apart within an input."),
+    click.option("--one-slice", is_flag=True, help="Treat each input as one slice, whatever its columns say."),
+    click.option("--spatial-key", metavar="NAME", help="The coordinates in obsm, if they are not 'spatial'."),
+)
+expression = click.option(
+    "--expression", type=click.Choice(["counts", "log", "scaled"]), help="The scale of the values, if not as detected."
+)
