@@ -1,6 +1,5 @@
 """Products with a constant sparse matrix."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -19,37 +18,44 @@ class SparseOperator(torch.nn.Module):
         Whether the matrix is its own transpose.
     """
 
-    matrix: torch.Tensor
-    transposed: torch.Tensor | None
-
     def __init__(self, matrix: Any, *, symmetric: bool = False) -> None:
         super().__init__()
-        self.register_buffer("matrix", _as_tensor(matrix.tocsr()), persistent=False)
-        self.register_buffer("transposed", None if symmetric else _as_tensor(matrix.T.tocsr()), persistent=False)
+        self.rows = _Rows(matrix.tocsr())
+        self.columns = self.rows if symmetric else _Rows(matrix.T.tocsr())
 
     def forward(self, values: torch.Tensor, *, transpose: bool = False) -> torch.Tensor:
         """Multiply ``values``, of shape (columns, width), or (rows, width) for the transpose."""
-        pair = self.matrix, self.matrix if self.transposed is None else self.transposed
-        return _Product.apply(values, *(pair[::-1] if transpose else pair))
+        return _Product.apply(values, *((self.columns, self.rows) if transpose else (self.rows, self.columns)))
+
+
+class _Rows(torch.nn.Module):
+    pointers: torch.Tensor
+    indices: torch.Tensor
+    weights: torch.Tensor
+
+    def __init__(self, matrix: Any) -> None:
+        super().__init__()
+        for name, values in {"pointers": matrix.indptr, "indices": matrix.indices, "weights": matrix.data}.items():
+            self.register_buffer(name, torch.as_tensor(values), persistent=False)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        # A weighted bag of embeddings is a CSR product, and its CPU kernel is quicker than that of sparse tensors.
+        return torch.nn.functional.embedding_bag(
+            self.indices,
+            values.detach().contiguous(),
+            self.pointers,
+            mode="sum",
+            per_sample_weights=self.weights.to(values.dtype),
+            include_last_offset=True,
+        )
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: torch.Tensor, matrix: torch.Tensor, transposed: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, values: torch.Tensor, matrix: _Rows, transposed: _Rows) -> torch.Tensor:
         ctx.transposed = transposed
-        return matrix @ values.contiguous()
+        return matrix(values)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return ctx.transposed @ gradient.contiguous(), None, None
-
-
-def _as_tensor(matrix: Any) -> torch.Tensor:
-    matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
-    index_type = torch.int32 if matrix.nnz < 2**31 else torch.int64
-    pointers, columns = (torch.as_tensor(values, dtype=index_type) for values in (matrix.indptr, matrix.indices))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(
-            pointers, columns, torch.as_tensor(matrix.data), matrix.shape, check_invariants=False
-        )
+        return ctx.transposed(gradient), None, None
