@@ -1,0 +1,168 @@
+"""Training DMGCN on a tissue, and applying what it learned."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+
+from spotweave.data import Tissue, variable_genes
+from spotweave.graph import mean_operator, nearest_neighbors, neighbor_graph, spatial_graph
+from spotweave.module._dmgcn import DMGCNModule
+from spotweave.spectral import Projection
+
+from ._dmgcn_settings import Plan, Settings
+from ._fit import fit, seeded
+from ._two_graphs import Steps, TwoGraphs
+
+_N_COMPONENTS = 30
+_TARGET_SUM = 1e4
+_MOST_SCALED = 10
+_PATIENCE = 15
+# Float32 arrays that a step holds for the backward pass, for each decoded entry and each unit of an encoded spot.
+_BYTES_PER_ENTRY, _BYTES_PER_UNIT = 80, 80
+
+
+def learn(
+    tissue: Tissue, settings: Settings, plan: Plan, *, seed: int, **run: Any
+) -> tuple[np.ndarray, dict[str, Any], np.ndarray, dict[str, pd.DataFrame]]:
+    """Train. Returns the embedding, all that was learned, each gene's weight in the inputs, and the history."""
+    layout, n_columns = tissue.layout, len(tissue.expression.names)
+    if len(layout) < 2:
+        raise ValueError("DMGCN needs at least two spots. Check the filter that made the data.")
+    fitted: dict[str, Any] = {"seed": seed}
+    genes = None
+    if settings.inputs != "components":
+        genes = variable_genes(tissue, settings.n_genes, flavor="seurat_v3", min_spots=settings.min_spots)
+    # Raw genes would pair spots by batch, and many spots of them do not fit in memory.
+    if genes is None or layout.batches.any() or 8 * len(layout) * len(genes) > tissue.budget:
+        projection = Projection.fit(tissue.expression, layout, _N_COMPONENTS, settings.n_genes)
+        fitted["projection"] = vars(projection)
+    weights = projection.weights(n_columns) if genes is None else np.bincount(genes, minlength=n_columns)
+    fitted["genes"] = np.flatnonzero(weights)
+
+    targets = _counts(tissue, fitted["genes"])
+    data = _read(tissue, settings, fitted, targets)
+    sizes = tissue.sizes
+    if genes is not None:
+        # The paper's decoder gives back the inputs, so what it predicts must be turned into counts.
+        fitted["to_counts"] = (1 / sizes) @ targets / np.maximum(data.inputs.sum(0), 1e-9)
+        targets, sizes = data.inputs, np.ones_like(sizes)
+
+    batch_size, n_decoded = _step_sizes(tissue, settings, plan, data.inputs.shape[1], targets.shape[1])
+    loss_weights = {name: getattr(settings, f"{name}_weight") for name in ("zinb", "contrastive", "consistency")}
+    if settings.contrastive_reduction == "sum":
+        loss_weights["contrastive"] *= len(layout)
+    with seeded(seed):
+        module = _build(settings, data.inputs.shape[1], targets.shape[1], layout.batches.max() + 1, loss_weights)
+    if settings.init == "smoother":
+        module.start_as_smoother(torch.as_tensor(_batch_means(targets, sizes, layout.batches)))
+    steps = Steps(data, tissue, targets, sizes, batch_size=batch_size, n_decoded=n_decoded, seed=seed)
+    options = {"max_epochs": plan.max_epochs, "lr": plan.lr, "weight_decay": plan.weight_decay, "seed": seed}
+    history = fit(module, steps, tolerance=plan.tolerance, patience=_PATIENCE, **options, **run)
+
+    latent, fitted["attention"] = data.encode(module)
+    module.decoder.calibrate(torch.from_numpy(latent[layout.sample(20_000)]))
+    fitted["network"] = {name: values.numpy() for name, values in module.state_dict().items()}
+    return latent, fitted, weights.astype(float), history
+
+
+def place(tissue: Tissue, settings: Settings, fitted: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The embedding and attention of new spots, on graphs of their own."""
+    counts = None if settings.inputs == "components" else _counts(tissue, fitted["genes"])
+    return _read(tissue, settings, dict(fitted), counts).encode(_restore(settings, fitted))
+
+
+@torch.no_grad()
+def denoise(
+    settings: Settings, fitted: dict[str, Any], latent: np.ndarray, batches: np.ndarray | None, genes: np.ndarray
+) -> np.ndarray:
+    """Expected counts at the median library size. Spots of no training batch (None) get the average batch's."""
+    decoder, columns = _restore(settings, fitted).decoder, np.searchsorted(fitted["genes"], genes)
+    bias, result = decoder.batch_bias[:, columns], np.empty((len(latent), len(genes)), np.float32)
+    step = 2**20 // max(len(genes), settings.n_hidden) + 1
+    for rows in (slice(start, start + step) for start in range(0, len(latent), step)):
+        own = bias.exp().mean(0).log() if batches is None else bias[batches[rows]]
+        result[rows] = decoder.expected(torch.from_numpy(latent[rows]), own, torch.from_numpy(columns)).numpy()
+    if "to_counts" in fitted:
+        result *= fitted["to_counts"][columns]
+    return result
+
+
+def _read(tissue: Tissue, settings: Settings, fitted: dict[str, Any], counts: sp.csr_array | None) -> TwoGraphs:
+    """The inputs and both graphs. Scales that ``fitted`` lacks are measured here and added to it."""
+    fill = None
+    if "projection" in fitted:
+        points = Projection(**fitted["projection"]).transform(tissue.expression, tissue.layout)
+    if settings.inputs == "components":
+        spread = fitted.setdefault("spread", float(np.sqrt(np.square(points).mean(dtype=float))) or 1.0)
+        inputs = (points / spread).astype(np.float32)
+    else:
+        inputs, fill = _gene_inputs(counts, settings.inputs, tissue.expression.present[fitted["genes"]], fitted)
+        if "projection" not in fitted:
+            points = inputs.toarray()
+    spatial = spatial_graph(tissue.layout, settings.n_neighbors)
+    for _ in range(settings.feature_smoothing):
+        points = mean_operator(spatial) @ points
+    points = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
+    feature = neighbor_graph(nearest_neighbors(points, settings.n_feature_neighbors, seed=int(fitted["seed"])))
+    return TwoGraphs(inputs, {"spatial": spatial, "feature": feature}, settings.normalize_graphs, fill)
+
+
+def _gene_inputs(
+    counts: sp.csr_array, kind: str, present: np.ndarray, fitted: dict[str, Any]
+) -> tuple[sp.csr_array, np.ndarray]:
+    """The published inputs, and the training means that stand in for genes that new data lack."""
+    values, n_spots = counts.copy(), counts.shape[0]
+    if kind != "counts":
+        values.data /= np.repeat(values.sum(1), np.diff(values.indptr))
+        shares = fitted.setdefault("shares", values.sum(0) / values.sum())
+        values.data *= _TARGET_SUM * (1 - shares[~present].sum())
+    if kind == "scaled":
+        mean, square = (
+            np.bincount(values.indices, x, values.shape[1]) / n_spots for x in (values.data, values.data**2)
+        )
+        deviations = fitted.setdefault("deviations", np.sqrt(np.maximum(square - mean**2, 1e-6)).astype(np.float32))
+        values.data = np.minimum(values.data / deviations[values.indices], _MOST_SCALED)
+    return values, fitted.setdefault("means", values.sum(0) / n_spots) * ~present
+
+
+def _counts(tissue: Tissue, genes: np.ndarray) -> sp.csr_array:
+    """Counts of some genes in canonical order, read a chunk at a time."""
+    chunks = tissue.expression.matrix.map(partial(_select_genes, genes=genes, logged=tissue.expression.scale == "log"))
+    return sp.vstack(list(chunks), format="csr")[tissue.layout.order]
+
+
+def _select_genes(chunk: sp.csr_array, genes: np.ndarray, logged: bool) -> sp.csr_array:
+    return chunk[:, genes].expm1() if logged else chunk[:, genes]
+
+
+def _batch_means(targets: sp.csr_array, sizes: np.ndarray, batches: np.ndarray) -> np.ndarray:
+    """Each gene's mean at size 1 in each batch, with one average spot added so that none is zero."""
+    members = sp.csr_array((np.ones(len(batches)), (batches, np.arange(len(batches)))))
+    sums, exposure = (members @ targets).toarray(), (members @ sizes)[:, None]
+    return ((sums + sums.sum(0) / exposure.sum() + 1e-9) / (exposure + 1)).astype(np.float32)
+
+
+def _step_sizes(tissue: Tissue, settings: Settings, plan: Plan, n_inputs: int, n_genes: int) -> tuple[int, int]:
+    """Spots to encode and to decode in a step. Left open, each takes as many as half the memory budget allows."""
+    per_spot = _BYTES_PER_UNIT * (settings.n_hidden + settings.n_latent) + 32 * n_inputs
+    batch_size = plan.batch_size or max(64, tissue.budget // (2 * per_spot))
+    entries = plan.decoded_entries or tissue.budget // (2 * _BYTES_PER_ENTRY)
+    return batch_size, min(batch_size, max(16, entries // n_genes))
+
+
+def _build(settings: Settings, n_inputs: int, n_genes: int, n_batches: int, weights: dict[str, float]) -> DMGCNModule:
+    widths = {"n_hidden": settings.n_hidden, "n_latent": settings.n_latent}
+    return DMGCNModule(n_inputs, n_genes, int(n_batches), **widths, dropout=settings.dropout, weights=weights)
+
+
+def _restore(settings: Settings, fitted: dict[str, Any]) -> DMGCNModule:
+    state = {name: torch.tensor(values) for name, values in fitted["network"].items()}
+    n_batches, n_genes = state["decoder.batch_bias"].shape
+    with seeded(0):
+        module = _build(settings, state["shared.first.weight"].shape[1], n_genes, n_batches, {})
+    module.load_state_dict(state)
+    return module.eval()
