@@ -78,7 +78,7 @@ def compare(
     scorer = _Scorer(table, setup, label_key)
     keys = {"layer": layer, "slice_key": setup.slice_key or False, "spatial_key": spatial_key}
     entries = resolve_methods(methods, table, keys)
-    seeds = list(dict.fromkeys(seeds if np.iterable(seeds) else range(seeds)))  # type: ignore[arg-type]
+    seeds = list(dict.fromkeys(seeds if np.iterable(seeds) else range(seeds)))
     if not seeds:
         raise ValueError("Give at least one seed.")
     if any(method.run for method in entries.values()):
@@ -87,7 +87,8 @@ def compare(
         n_domains = len(scorer.truth.categories) if n_domains is None else n_domains
         check_request(n_domains, "search", 1.0, table.n_obs)
 
-    rows, kept = [], {}
+    rows: list[dict[str, Any]] = []
+    kept: dict[str, Any] = {}
     runs = [(name, seed) for name, method in entries.items() for seed in (seeds if method.run else [None])]
     for name, seed in progress(runs, "Comparing"):
         try:
@@ -176,7 +177,7 @@ class _Scorer:
 
     def _score_rows(self, codes: np.ndarray, embedding: np.ndarray | None, rows: Any) -> dict[str, Any]:
         codes, xy, slices = codes[rows], self.xy[rows], self.slices[rows]
-        scores = {"n_domains": len(np.unique(codes))}
+        scores: dict[str, float] = {"n_domains": len(np.unique(codes))}
         scores |= {"pas": metrics.pas(xy, codes, slices), "chaos": metrics.chaos(xy, codes, slices)}
         if self.truth is not None:
             scores |= {"ari": metrics.ari(self.truth[rows], codes), "nmi": metrics.nmi(self.truth[rows], codes)}

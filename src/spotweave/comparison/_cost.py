@@ -16,7 +16,8 @@ def measure() -> Iterator[dict[str, float]]:
     """Fill a dict with the block's ``seconds``, and ``memory_mb``: how far it raised the process's resident memory."""
     # tracemalloc would slow the run, and miss all that torch and other compiled code allocate.
     gc.collect()
-    process, done, cost = psutil.Process(), threading.Event(), {}
+    process, done = psutil.Process(), threading.Event()
+    cost: dict[str, float] = {}
     before = peak = process.memory_info().rss
 
     def watch() -> None:

@@ -12,7 +12,9 @@ import pandas as pd
 from anndata import AnnData
 
 import spotweave.comparison
+import spotweave.model
 from spotweave import tl
+from spotweave.data import main_table
 from spotweave.tl._domains import MODELS
 from spotweave.tl._labels import Settings
 
@@ -78,7 +80,7 @@ def _resolve(entry: Any, table: Any, keys: Mapping[str, Any]) -> Method:
     if isinstance(entry, str) and entry in (*MODELS, *BASELINES):
         if entry in table.obs:
             logger.warning("Running the method %r. To score the column instead, pass adata.obs[%r].", entry, entry)
-        return Method(partial(_run_ours, entry, {**keys, **options}))
+        return Method(partial(_run_ours, _load(entry), dict(keys, **options)))
     if callable(entry):
         return Method(partial(entry, **options), may_change_data=True)
     if isinstance(entry, str):
@@ -90,10 +92,28 @@ def _resolve(entry: Any, table: Any, keys: Mapping[str, Any]) -> Method:
     return Method(ready=(entry, None))
 
 
-def _run_ours(name: str, options: Mapping[str, Any], table: Any, n_domains: Any, seed: int) -> Outcome:
-    function = partial(tl.domains, model=name) if name in MODELS else getattr(spotweave.comparison, name)
+def _load(name: str) -> Callable[..., Any]:
+    """A model's or baseline's function, imported now so that the seconds of importing are not charged to it."""
+    if name in BASELINES:
+        return partial(_on_expression, getattr(spotweave.comparison, name))
+    getattr(spotweave.model, MODELS[name])
+    return partial(tl.domains, model=name)
+
+
+def _on_expression(baseline: Callable[..., None], table: Any, **options: Any) -> None:
+    """Run a baseline, which knows one modality, on an AnnData or on a MuData's expression."""
+    adata = main_table(table, Settings(table, None).modality())
+    if adata is not table:
+        adata.obs = adata.obs.assign(**table.obs)
+        adata.obsm.update({key: values for key, values in table.obsm.items() if key == options["spatial_key"]})
+    baseline(adata, **options)
+
+
+def _run_ours(
+    function: Callable[..., Any], options: Mapping[str, Any], table: Any, n_domains: Any, seed: int
+) -> Outcome:
     function(table, **{"n_domains": n_domains, **options}, key_added=_KEY, seed=seed)
-    return _outcome(table, _KEY)
+    return _outcome(table if _KEY in table.obs else main_table(table, Settings(table, None).modality()), _KEY)
 
 
 def _outcome(table: Any, key: str) -> Outcome:

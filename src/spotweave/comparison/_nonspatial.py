@@ -95,7 +95,7 @@ def _check(adata: Any, n_domains: int, **keys: Any) -> Setup:
 
 def _principal_components(adata: Any, layer: str | None, n_genes: int, n_components: int, seed: int) -> np.ndarray:
     """PCA of genes scaled to unit variance and cut off at 10. PCA centres implicitly, so the matrix stays sparse."""
-    values = variable_genes(adata, layer=layer, n_genes=n_genes)
+    values = variable_genes(adata, layer=layer, n_genes=n_genes, target_sum=None)
     means, variances = mean_variance_axis(values, axis=0)
     spread = np.sqrt(np.where(variances > 0, variances, 1))
     values.data = np.minimum(values.data / spread[values.indices], (means / spread + _MAX_SCALED)[values.indices])

@@ -10,13 +10,14 @@ from anndata import AnnData
 
 from spotweave.data import Expression, normalize
 
-_TARGET_SUM = 1e4
 # Seurat's loess fit fails where thousands of genes were each seen once or twice.
 _FEWEST_DETECTIONS = 10
 
 
-def variable_genes(adata: Any, *, layer: str | None, n_genes: int, batch_key: str | None = None) -> sp.csr_array:
-    """Spots x the `n_genes` most variable genes (Seurat v3), scaled to 10,000 counts a spot and logged."""
+def variable_genes(
+    adata: Any, *, layer: str | None, n_genes: int, batch_key: str | None = None, target_sum: float | None = 1e4
+) -> sp.csr_array:
+    """Spots x the `n_genes` most variable genes (Seurat v3), scaled to `target_sum` (None: the median) and logged."""
     if hasattr(adata, "mod"):
         raise TypeError("The baselines use one modality. Pass its AnnData, such as mdata['rna'].")
     expression = Expression.from_anndata(adata, layer)
@@ -32,6 +33,9 @@ def variable_genes(adata: Any, *, layer: str | None, n_genes: int, batch_key: st
         batches = adata.obs[batch_key].to_numpy() if batch_key else 0
         obs = pd.DataFrame({"batch": batches}, index=pd.RangeIndex(adata.n_obs).astype(str)).astype("category")
         options = {"n_top_genes": n_genes, "batch_key": batch_key and "batch", "check_values": False, "inplace": False}
-        ranking = sc.pp.highly_variable_genes(AnnData(counts[:, genes], obs=obs), flavor="seurat_v3", **options)
+        ranking = sc.pp.highly_variable_genes(
+            AnnData(sp.csr_matrix(counts[:, genes]), obs=obs), flavor="seurat_v3", **options
+        )
         genes = genes[ranking["highly_variable"].to_numpy()]
-    return normalize(counts[:, genes], expression.sizes * (expression.depth / _TARGET_SUM), "counts")
+    sizes = expression.sizes * (expression.depth / target_sum if target_sum else 1)
+    return normalize(counts[:, genes], sizes, "counts")

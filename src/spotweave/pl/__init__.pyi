@@ -1,5 +1,11 @@
-from ._analyses import composition, hierarchy, markers
-from ._comparison import comparison
-from ._fit import history, n_domains
-from ._tissue import confidence, denoised, domains
-from ._umap import integration, trajectory
+from ._analyses import composition as composition
+from ._analyses import hierarchy as hierarchy
+from ._analyses import markers as markers
+from ._comparison import comparison as comparison
+from ._fit import history as history
+from ._fit import n_domains as n_domains
+from ._tissue import confidence as confidence
+from ._tissue import denoised as denoised
+from ._tissue import domains as domains
+from ._umap import integration as integration
+from ._umap import trajectory as trajectory

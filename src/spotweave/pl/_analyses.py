@@ -179,12 +179,12 @@ def _conditions(ax: Axes, shares: pd.DataFrame, conditions: pd.Series, test: pd.
     """A dot for each sample and a line at each condition's mean, under the adjusted p-value against the reference."""
     colors = choose_colors(list(conditions.unique()))
     step = 0.8 / len(colors)
+    text: dict[str, Any] = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center", "size": 8, "rotation": 90}
     for i, (condition, color) in enumerate(colors.items()):
         x, own = np.arange(shares.shape[1]) - 0.4 + (i + 0.5) * step, shares[conditions == condition]
         ax.plot(x, own.T, "o", color=color, markersize=4, alpha=0.7)
         ax.hlines(own.mean(), x - 0.4 * step, x + 0.4 * step, color=color)
         for at, top, p in zip(x, shares.max(), test.loc[test["condition"] == condition, "pval_adj"], strict=False):
-            text = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center", "fontsize": 8, "rotation": 90}
             ax.annotate(f"{p:.2g}", (at, top), weight="bold" if p < 0.05 else "normal", **text)
     _name_ticks(ax, shares.columns)
     top = shares.max(axis=None)

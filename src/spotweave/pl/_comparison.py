@@ -80,8 +80,9 @@ def comparison(
         shown.append("seconds")
     box_height = 1.2 + 0.3 * results["method"].nunique()
 
+    maps: list[Axes] = []
     if data is None:
-        maps, boxes = [], make_panels(len(shown), ax, ncols=5, size=(3.4, box_height))
+        boxes = make_panels(len(shown), ax, ncols=5, size=(3.4, box_height))
     else:
         settings = Settings(data, None, table_key)
         columns, colors = _matched_labels(settings.table, results)
@@ -126,7 +127,7 @@ def _panels(n_slices: int, n_maps: int, n_boxes: int, box_height: float, ax: Pan
         return axes[: n_slices * n_maps], axes[n_slices * n_maps :]
     heights = [_MAP_INCHES * n_slices, box_height]
     figure = plt.figure(figsize=(max(_MAP_INCHES * n_maps + 1, 2.8 * n_boxes), sum(heights)), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=heights)
+    top, bottom = figure.subfigures(2, height_ratios=heights, squeeze=False).flat
     return list(np.ravel(top.subplots(n_slices, n_maps))), list(np.ravel(bottom.subplots(1, n_boxes, sharey=True)))
 
 
@@ -140,7 +141,7 @@ def _box_plot(ax: Axes, results: pd.DataFrame, metric: str) -> None:
     rows = whole_runs(results) if metric in ("ilisi", "seconds", "memory_mb") else results[~results["pooled"]]
     methods = list(results["method"].unique())
     values = [rows.loc[rows["method"] == method, metric].dropna().to_numpy() for method in methods]
-    style = {"widths": 0.6, "showfliers": False, "medianprops": {"color": "black"}}
+    style: dict[str, Any] = {"widths": 0.6, "showfliers": False, "medianprops": {"color": "black"}}
     ax.boxplot(values, positions=range(len(methods)), orientation="horizontal", manage_ticks=False, **style)
     for position, points in enumerate(values):
         jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(points))

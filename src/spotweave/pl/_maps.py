@@ -80,9 +80,7 @@ def map_panels(n: int, ax: Panels, ncols: int | None = None) -> list[Axes]:
     return make_panels(n, ax, ncols=ncols, size=(side + 1 / ncols, side))
 
 
-def draw_map(
-    ax: Axes, piece: Slice, values: Any, title: str, colors: Mapping[str, str] | None = None, **kwargs: Any
-) -> None:
+def draw_map(ax: Axes, piece: Slice, values: Any, title: str, colors: Mapping[str, str] | None, **kwargs: Any) -> None:
     """Draw a value for each of a slice's drawn spots: a category with its `colors`, or else a number."""
     import squidpy as sq
 

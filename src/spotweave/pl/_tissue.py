@@ -115,7 +115,7 @@ def confidence(
     pieces = read_slices(labels.table, labels.setup(), slices, image=image, most=_MOST_SLICES)
     axes = map_panels(len(pieces), ax, ncols)
     for panel, piece in zip(axes, pieces, strict=True):
-        draw_map(panel, piece, values[piece.rows], piece.name, **{"vmin": 0, "vmax": 1} | kwargs)
+        draw_map(panel, piece, values[piece.rows], piece.name, None, **{"vmin": 0, "vmax": 1} | kwargs)
     share_colorbar(axes, "confidence")
     size_spots(axes, pieces, size)
     return finish(axes, save)
@@ -177,7 +177,9 @@ def denoised(
         row, both = axes[g * width : (g + 1) * width], {"measured": raw[:, g], "denoised": smooth[:, g]}
         scale = {"vmin": 0, "vmax": max(np.quantile(values, 0.99) for values in both.values()) or 1, "cmap": "magma"}
         for panel, ((i, piece), kind) in zip(row, product(enumerate(pieces), both), strict=True):
-            draw_map(panel, piece, both[kind][owner == i], f"{gene}, {kind}\n{piece.name}".strip(), **scale | kwargs)
+            draw_map(
+                panel, piece, both[kind][owner == i], f"{gene}, {kind}\n{piece.name}".strip(), None, **scale | kwargs
+            )
         share_colorbar(row, "log(1 + counts)")
     size_spots(axes, [piece for _ in genes for piece in pieces for _ in range(2)], size)
     return finish(axes, save)

@@ -1,8 +1,10 @@
-from ._composition import Composition, composition
-from ._domains import cluster, domains
-from ._enrich import enrich
-from ._hierarchy import hierarchy
-from ._markers import markers
-from ._relabel import relabel
-from ._spatial_genes import spatial_genes
-from ._trajectory import trajectory
+from ._composition import Composition as Composition
+from ._composition import composition as composition
+from ._domains import cluster as cluster
+from ._domains import domains as domains
+from ._enrich import enrich as enrich
+from ._hierarchy import hierarchy as hierarchy
+from ._markers import markers as markers
+from ._relabel import relabel as relabel
+from ._spatial_genes import spatial_genes as spatial_genes
+from ._trajectory import trajectory as trajectory

@@ -90,7 +90,7 @@ def enrich(
     return table
 
 
-def _read_sets(gene_sets: GeneSets) -> dict[str, list[str]]:
+def _read_sets(gene_sets: Any) -> dict[str, list[str]]:
     """The sets, with their genes in upper case."""
     if not isinstance(gene_sets, Mapping):
         if not isinstance(gene_sets, str | os.PathLike) or not os.fspath(gene_sets).lower().endswith(".gmt"):

@@ -76,9 +76,8 @@ def markers(
     if (sizes == 1).any():
         logger.warning("Domains of one spot get no markers: %s.", list(sizes.index[sizes == 1]))
     measured = labels.expression(layer, modality, expression)
-    if max_spots == "auto":
-        max_spots = max(_FEWEST_SPOTS, _VALUES_TO_RANK // np.count_nonzero(measured.n_detected))
-    rows = labels.sample(max_spots, seed)
+    affordable = max(_FEWEST_SPOTS, _VALUES_TO_RANK // int(np.count_nonzero(measured.n_detected)))
+    rows = labels.sample(affordable if max_spots == "auto" else max_spots, seed)
     if len(rows) < sizes.sum():
         logger.warning("Testing a sample of %d of the %d spots. Pass max_spots=None for all.", len(rows), sizes.sum())
 

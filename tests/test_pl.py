@@ -1,0 +1,174 @@
+from types import SimpleNamespace
+
+import anndata as ad
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.colors import to_rgba, to_rgba_array
+
+import spotweave as sw
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return sw.tl.domains(sw.datasets.simulate(200, n_slices=4, n_genes=40, private_domain=True), 4, method="kmeans")
+
+
+@pytest.fixture
+def adata(model):
+    return model.adata.copy()
+
+
+def drawn_colors(ax):
+    spots = ax.collections[-1]
+    return spots.to_rgba(spots.get_array())
+
+
+def test_a_domain_has_one_colour_in_every_panel(adata, tmp_path):
+    palette = adata.uns["annotation_colors"] = ["red", "green", "blue", "pink", "black"]
+    adata.obs.loc[adata.obs["annotation"].eq("region_0") & adata.obs["slice"].eq("slice_1"), "annotation"] = np.nan
+    before = repr(adata)
+    axes = sw.pl.domains(adata, "annotation", save=tmp_path / "new" / "map.png")
+    for ax, (name, obs) in zip(axes, adata.obs.groupby("slice", observed=True), strict=True):
+        assert ax.get_title() == name
+        expected = to_rgba_array([*palette, "lightgrey"])[obs["annotation"].cat.codes]
+        np.testing.assert_allclose(drawn_colors(ax), expected)
+        np.testing.assert_allclose(ax.collections[-1].get_offsets(), adata[obs.index].obsm["spatial"])
+    assert plt.imread(tmp_path / "new" / "map.png").std() > 0
+    assert repr(adata) == before
+
+
+@pytest.mark.parametrize("names", [[10, 2, 3, 4], ["a/b", r"$\nonsense{$", "_c", "<d>"]])
+def test_odd_names_and_text_coordinates_are_drawn(adata, names):
+    adata.obs["slice"] = np.array(names)[adata.obs["slice"].cat.codes]
+    adata.obs["domain"] = np.array(names)[adata.obs["domain"].cat.codes]
+    adata.obsm["spatial"] = pd.DataFrame(adata.obsm["spatial"].astype(str), index=adata.obs_names)
+    ax = sw.pl.domains(adata[::2], slices=names[1], groups=names[1:3])
+    ax.figure.canvas.draw()
+    assert ax.get_title() == str(names[1])
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == list(map(str, names[1:3]))
+
+
+@pytest.mark.parametrize(("side", "unit"), [(15, 1e-3), (60, 1e4)])
+def test_spots_just_touch_in_any_unit(side, unit):
+    xy = np.indices((side, side)).reshape(2, -1).T * unit
+    adata = ad.AnnData(obs=pd.DataFrame({"domain": "a"}, index=np.arange(side**2).astype(str)), obsm={"spatial": xy})
+    ax = sw.pl.domains(adata)
+    ax.figure.canvas.draw()
+    pitch = np.ptp(ax.transData.transform([(0, 0), (unit, 0)])[:, 0]) * 72 / ax.figure.dpi
+    assert np.sqrt(ax.collections[-1].get_sizes()[0]) / 2 == pytest.approx(pitch, rel=0.2)
+
+
+def test_each_slice_lies_on_its_own_image(adata):
+    adata.uns["spatial"] = {
+        f"slice_{i}": {
+            "images": {"lowres": np.full((20, 30, 3), i / 4)},
+            "scalefactors": {"tissue_lowres_scalef": 0.01},
+        }
+        for i in (1, 3)
+    }
+    axes = sw.pl.domains(adata)
+    assert [[image.get_array().mean() for image in ax.images] for ax in axes] == [[], [0.25], [], [0.75]]
+    assert list(axes[1].images[0].get_extent()) == [0, 3000, 2000, 0]
+    assert sw.pl.domains(adata[adata.obs["slice"] == "slice_3"], "annotation").images[0].get_array().mean() == 0.75
+    assert not sw.pl.domains(adata, slices="slice_1", image=False).images
+
+
+def test_large_data_are_thinned_and_many_slices_are_capped(caplog):
+    xy = np.random.default_rng(0).random((150_000, 2))
+    obs = pd.DataFrame({"domain": xy[:, 0] > 0.25, "piece": np.arange(150_000) % 30})
+    adata = ad.AnnData(obs=obs.set_axis(obs.index.astype(str)), obsm={"spatial": xy})
+    values = sw.pl.domains(adata).collections[-1].get_array()
+    assert 40_000 < len(values) <= 60_000 and values.mean() == pytest.approx(0.75, abs=0.01)
+    assert len(sw.pl.domains(adata[:300], slice_key="piece")) == 24
+    assert "24 of 30" in caplog.text
+
+
+def test_given_axes_are_used_and_counted(adata):
+    _, axes = plt.subplots(2, 2)
+    assert sw.pl.confidence(adata, ax=axes) == list(axes.flat)
+    spots = axes[0, 1].collections[-1]
+    np.testing.assert_allclose(spots.get_array(), adata.obs["domain_confidence"][adata.obs["slice"] == "slice_1"])
+    assert spots.get_clim() == (0, 1)
+    with pytest.raises(ValueError, match="4 panel"):
+        sw.pl.domains(adata, ax=axes[0, 0])
+    with pytest.raises(KeyError, match="slice_3"):
+        sw.pl.domains(adata, slices="nowhere")
+
+
+def test_denoised_is_beside_measured_on_one_scale(model):
+    genes = list(model.get_normalized_expression(indices=[0]).columns[:2])
+    *_, raw, smooth = (ax.collections[-1] for ax in sw.pl.denoised(model, genes, slices="slice_2"))
+    counts, rows = model.adata.to_df(), model.adata.obs["slice"] == "slice_2"
+    totals = counts.sum(axis=1)
+    np.testing.assert_allclose(raw.get_array(), np.log1p(counts[genes[1]] / totals * totals.median())[rows], rtol=1e-5)
+    np.testing.assert_allclose(smooth.get_array(), np.log1p(model.get_normalized_expression()[genes[1]][rows]), 1e-4)
+    assert raw.get_clim() == smooth.get_clim()
+
+
+def test_history_has_a_panel_for_each_curve(adata):
+    curves = {name: pd.DataFrame({name: [3, 2, end]}, dtype=object) for name, end in (("loss", 1), ("triplet", 0))}
+    axes = sw.pl.history(SimpleNamespace(history=curves))
+    assert [(ax.get_title(), ax.lines[0].get_ydata()[-1]) for ax in axes] == [("loss", 1), ("triplet", 0)]
+    with pytest.raises(TypeError, match="model"):
+        sw.pl.history(adata)
+
+
+def test_n_domains_marks_the_choice_and_runners_up(adata):
+    with pytest.raises(ValueError, match="auto"):
+        sw.pl.n_domains(adata)
+    scores = pd.DataFrame({"n_domains": [2, 3, 4, 5], "score": [0.5, 0.1, 0.9, 0.7]})
+    adata.uns["domain"] |= {"n_domains_scores": scores, "runners_up": np.array([5, 2])}
+    assert [text.get_text() for text in sw.pl.n_domains(adata).get_legend().texts] == ["best: 4", "runners-up: 5, 2"]
+
+
+def test_markers_and_hierarchy_follow_the_current_labels(adata):
+    sw.tl.markers(adata)
+    sw.tl.hierarchy(adata)
+    adata.obs["domain"] = adata.obs["annotation"]
+    shown = [text.get_text() for text in sw.pl.markers(adata, n_genes=1).get_xticklabels()]
+    assert shown == list(sw.tl.markers(adata).groupby("group", observed=True)["names"].first())
+
+    adata.uns["domain_colors"] = palette = ["red", "green", "blue", "pink", "black"]
+    ax = sw.pl.hierarchy(adata)
+    expected = [to_rgba(palette[int(text.get_text()[-1])]) for text in ax.get_yticklabels()]
+    np.testing.assert_allclose(ax.collections[-1].get_facecolors(), expected)
+
+
+def test_composition_draws_the_tables(adata):
+    keys = {"cell_type_key": "cell_type", "condition_key": "condition"}
+    result = sw.tl.composition(adata, **keys)
+    bars, types, test = sw.pl.composition(adata, **keys)
+    order = [text.get_text() for text in bars.get_xticklabels()]
+    assert order == ["slice_0", "slice_2", "slice_1", "slice_3"]
+    np.testing.assert_allclose([bar.get_height() for bar in bars.patches], result.samples.loc[order].T.values.ravel())
+    np.testing.assert_allclose([bar.get_height() for bar in types.patches], result.cell_types.T.values.ravel())
+    np.testing.assert_allclose([float(text.get_text()) for text in test.texts], result.test["pval_adj"], rtol=0.05)
+
+
+def test_integration_and_trajectory_share_one_umap(adata):
+    axes = [*sw.pl.integration(adata), *sw.pl.trajectory(adata)]
+    for ax in axes[:3]:
+        np.testing.assert_allclose(np.sort(ax.collections[0].get_offsets(), 0), np.sort(adata.obsm["X_umap"], 0))
+    assert [text.get_text() for text in axes[0].get_legend().texts] == list(adata.obs["slice"].cat.categories)
+    assert [text.get_text() for text in axes[3].texts] == list("0123")
+
+
+def test_comparison_matches_colours_to_the_annotation(adata):
+    shuffled = np.array([3, 0, 4, 1, 2])[adata.obs["annotation"].cat.codes]
+    methods = {"shuffled": shuffled, "types": "cell_type"}
+    results = sw.comparison.compare(adata, methods, label_key="annotation")
+    truth, same, finer, ari, _ = sw.pl.comparison(adata, results, slices="slice_1")
+    np.testing.assert_array_equal(drawn_colors(same), drawn_colors(truth))
+    assert len(np.unique(drawn_colors(finer), axis=0)) == 7
+    assert same.get_title() == "shuffled\nslice_1, ARI 1.00"
+    np.testing.assert_allclose(ari.lines[-1].get_xdata(), results.query("method == 'types' and not pooled")["ari"])
+    assert len(sw.pl.comparison(adata, results, metrics=[])) == 12
+    assert sw.pl.comparison(results, metrics="pas").get_xlabel() == "PAS (lower is better)"

@@ -1,0 +1,66 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import false_discovery_control, ttest_ind
+
+import spotweave as sw
+
+
+def tissue(counts, conditions):
+    """Spots with the given number of each domain (columns) in each sample (rows)."""
+    sample, domain = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), counts.shape[1])
+    obs = pd.DataFrame({"sample": sample, "domain": domain, "condition": pd.Categorical(conditions)[sample]})
+    return ad.AnnData(obs=obs.set_axis(obs.index.astype(str)))
+
+
+def test_tables_are_shares_of_labelled_spots():
+    adata = sw.datasets.simulate(200, n_slices=3, n_genes=5, private_domain=True)
+    adata.obs.loc[adata.obs_names[:20], "annotation"] = np.nan
+    result, obs = sw.tl.composition(adata, "annotation", cell_type_key="cell_type"), adata.obs
+    np.testing.assert_allclose(result.samples, pd.crosstab(obs["slice"], obs["annotation"], normalize="index"))
+    np.testing.assert_allclose(result.cell_types, pd.crosstab(obs["annotation"], obs["cell_type"], normalize="index"))
+    assert result.test is None
+
+
+def test_each_condition_is_tested_against_the_reference():
+    counts = np.random.default_rng(0).integers(300, 3000, (10, 4))
+    conditions = np.array(list("aaabbbbccc"))
+    test = sw.tl.composition(tissue(counts, conditions), condition_key="condition", reference="b").test
+    angles = np.arcsin(np.sqrt(counts / counts.sum(1, keepdims=True)))
+    groups = [(angles[conditions == name], angles[conditions == "b"]) for name in "ac"]
+    expected = np.ravel([np.maximum(ttest_ind(*g).pvalue, ttest_ind(*g, equal_var=False).pvalue) for g in groups])
+    np.testing.assert_allclose(test["pval"], expected)
+    np.testing.assert_allclose(test["pval_adj"], false_discovery_control(expected))
+    assert list(test["condition"]) == list("aaaacccc")
+
+
+@pytest.mark.parametrize(("n_first", "n_second", "spread"), [(3, 3, 1), (3, 3, 2), (3, 8, 1), (3, 8, 2), (6, 6, 1)])
+def test_the_level_holds_when_samples_vary_but_conditions_do_not(n_first, n_second, spread):
+    rng = np.random.default_rng(0)
+    # Each of many domains is one draw of the null. The first condition's samples vary `spread` times as much.
+    noise = 0.15 * np.repeat([spread, 1], [n_first, n_second])[:, None]
+    counts = rng.poisson(40 * rng.gamma(1 / noise**2, noise**2, (n_first + n_second, 2000)))
+    test = sw.tl.composition(tissue(counts, ["x"] * n_first + ["y"] * n_second), condition_key="condition").test
+    assert 0.005 < (test["pval"] < 0.05).mean() < 0.06
+
+
+def test_a_domain_of_one_condition_is_found_with_three_samples_a_side():
+    adata = sw.datasets.simulate(400, n_slices=6, n_genes=5, private_domain=True)
+    test = sw.tl.composition(adata, "annotation", condition_key="condition").test.set_index("domain")
+    assert test.loc["region_4", "pval_adj"] < 0.01
+    assert test.loc["region_4", "reference_share"] == 0
+
+
+def test_identical_samples_prove_no_more_than_their_spots():
+    counts = np.array([[10, 10], [10, 10], [11, 9], [11, 9]])
+    assert sw.tl.composition(tissue(counts, list("aabb")), condition_key="condition").test["pval"].min() > 0.5
+
+
+def test_designs_without_replicates_are_refused():
+    adata = tissue(np.full((3, 2), 5), list("aab"))
+    with pytest.raises(ValueError, match="not replicates"):
+        sw.tl.composition(adata, condition_key="condition")
+    with pytest.raises(ValueError, match="exactly one condition"):
+        sw.tl.composition(adata, condition_key="domain")
+    assert not adata.uns
