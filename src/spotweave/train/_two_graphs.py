@@ -50,7 +50,7 @@ class TwoGraphs:
         return torch.from_numpy(total / sizes if self.normalize else total)
 
     def neighborhood(self, name: str, rows: np.ndarray, shuffled: Any) -> Neighborhood:
-        """A graph on some of its rows. Their first layer is exact; in the second, the neighbours present stand for all."""
+        """A graph on some of its rows. The first layer is exact; in the second, the neighbours there stand for all."""
         edges = self.graphs[name][rows]
         kept, degrees = edges[:, rows], np.diff(edges.indptr)
         kept = sp.diags_array(degrees / np.maximum(np.diff(kept.indptr), 1)) @ kept + sp.eye_array(len(rows))
