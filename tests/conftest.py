@@ -10,6 +10,7 @@ import pytest  # noqa: E402
 # Every model passes the common suite. Each entry: its name in `tl.domains`, and training options that keep it quick.
 MODELS = [
     ("spectral", {}),
+    ("sthgcl", {"max_epochs": 10, "progress_bar": False}),
     ("dmgcn", {"max_epochs": 20, "progress_bar": False}),
 ]
 

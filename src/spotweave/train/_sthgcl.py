@@ -1,0 +1,194 @@
+"""Training stHGCL, and placing new slices among its frozen genes."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from sklearn.utils.extmath import randomized_svd
+
+from spotweave.data import Layout, Tissue, normalize, variable_genes
+from spotweave.graph import interleaved, mean_operator, slice_pairs, spatial_graph
+from spotweave.module._sthgcl import STHGCLModule
+from spotweave.spectral import Projection
+
+from ._fit import fit, seeded
+from ._row_adam import RowAdam
+from ._spot_gene import MOST_TURNS, SpotGeneGraph, Steps
+from ._sthgcl_settings import Plan, Settings
+from ._triplets import Triplets
+
+_START_SPREAD = 2.0
+_N_FEATURES = 32
+_FEATURE_HOPS = 2
+_PW = 0.5
+_SAMPLE = 20_000
+_LEAST_SLICE = 20  # A smaller slice has no canonical vectors to speak of.
+_N_REFERENCES = 3
+_EPSILON = 1e-14  # A spot's gradient shrinks with the number of spots, and Adam's usual 1e-8 would swamp it.
+
+
+def learn(
+    tissue: Tissue, settings: Settings, plan: Plan, **run: Any
+) -> tuple[np.ndarray, dict[str, Any], dict[str, Any]]:
+    """Train. Returns the embedding, all that `place` needs, and the history.
+
+    ``run`` holds the keywords of `fit` that say where it runs.
+    """
+    fitted: dict[str, Any] = {"plan": vars(plan)}
+    if settings.init == "spectral" or "spatial" in (settings.gene_selection, settings.triplet_space):
+        projection = Projection.fit(tissue.expression, tissue.layout, settings.n_latent, settings.n_genes)
+        fitted["projection"] = vars(projection)
+    if settings.gene_selection == "spatial":
+        n_detected = tissue.expression.n_detected
+        common = n_detected >= min(settings.min_spots, n_detected.max())
+        ranked = np.lexsort((-n_detected, -projection.weights(len(n_detected))))
+        fitted["genes"] = np.sort(ranked[common[ranked]][: settings.n_genes])
+    else:
+        options: dict[str, Any] = {"flavor": settings.gene_selection, "min_spots": settings.min_spots}
+        fitted["genes"] = variable_genes(tissue, settings.n_genes, **options)
+    latent, history = _optimize(tissue, settings, fitted, **run)
+    return latent, fitted, history
+
+
+def place(tissue: Tissue, settings: Settings, fitted: dict[str, Any]) -> np.ndarray:
+    """The embedding of new slices: the same training, with all but their own spots and batches frozen."""
+    return _optimize(tissue, settings, dict(fitted), progress_bar=False)[0]
+
+
+def build_module(settings: Settings, *sizes: int, sparse: bool = False) -> STHGCLModule:
+    """A new network for the given numbers of spots, genes and batches."""
+    keywords = inspect.signature(STHGCLModule).parameters.values()
+    names = {keyword.name for keyword in keywords if keyword.kind is keyword.KEYWORD_ONLY} & vars(settings).keys()
+    return STHGCLModule(*sizes, sparse=sparse, **{name: getattr(settings, name) for name in names})
+
+
+def _optimize(tissue: Tissue, settings: Settings, fitted: dict[str, Any], **run: Any) -> tuple[np.ndarray, Any]:
+    """Fit the spots, and add to ``fitted`` whatever it lacks."""
+    layout, plan, is_new = tissue.layout, dict(fitted["plan"]), "state" in fitted
+    seed, batch_size, anneal = plan["seed"], plan.pop("batch_size"), plan.pop("anneal")
+    values, spatial = _expression(tissue, settings, fitted), _spatial_operator(layout, settings)
+    components = np.empty((len(layout), 0), np.float32)
+    if "projection" in fitted:
+        components = Projection(**fitted["projection"]).transform(tissue.expression, layout).astype(np.float32)
+        features, near = components[:, :_N_FEATURES].copy(), mean_operator(spatial_graph(layout))
+        for _ in range(_FEATURE_HOPS):
+            features = near @ features
+        components *= _START_SPREAD / fitted.setdefault("spread", float(np.sqrt(features.var(0).sum())) or 1.0)
+    if settings.triplet_space == "expression":
+        features = _principal_components(values, layout, settings.n_pcs, fitted)
+    references = list(fitted.get("references", {}).values())
+    triplets = _triplets(features, layout, settings, references, seed) if settings.triplet_weight else None
+    present = tissue.expression.present[fitted["genes"]]
+    graph = SpotGeneGraph(
+        values, layout, present, pool_slices=settings.pool_slices, population=fitted.get("population")
+    )
+    batch_size = batch_size or graph.batch_size(tissue.budget, settings.n_latent)
+    options: dict[str, Any] = {"hops": settings.n_spatial_layers, "edge_fraction": settings.edge_fraction}
+    steps = Steps(graph, spatial, triplets, batch_size=batch_size, seed=seed, **options)
+    n_steps = steps.tiles.n_batches
+
+    # NCCL cannot average sparse gradients.
+    sparse = n_steps > 1 and run.get("devices", 1) == 1
+    with seeded(seed), torch.no_grad():
+        module = build_module(settings, *values.shape, layout.batches.max() + 1, sparse=sparse).eval()
+        if is_new:
+            state = {name: torch.as_tensor(np.array(value)) for name, value in fitted["state"].items()}
+            module.freeze(state, torch.as_tensor(fitted["gene_vectors"]))
+        if settings.init == "spectral":
+            module.spots[:, : components.shape[1]] = (settings.n_layers + 1) * torch.as_tensor(components)
+        if module.gene_offsets is not None:
+            module.gene_offsets[:] = torch.as_tensor(graph.best_constants())
+        if triplets is not None and (n_steps > 1 or references):
+            remembered = [torch.as_tensor(reference["latent"]) for reference in references]
+            module.memory = torch.cat([module.encode(steps.whole())[0], *remembered])
+
+    history = fit(
+        module,
+        steps,
+        steps_per_epoch=n_steps,
+        optimizer=partial(_adam, spots=module.spots, n_steps=n_steps),
+        schedule=_linear_decay if anneal else None,
+        patience=MOST_TURNS,
+        **plan,
+        **run,
+    )
+    with torch.no_grad():
+        latent, genes = (tensor.numpy() for tensor in module.encode(steps.whole())[:2])
+    if not is_new:
+        fitted["state"] = {name: value.numpy() for name, value in module.shared_state().items()}
+        fitted |= {"gene_vectors": genes, "population": len(layout) / len(graph.parts), "references": {}}
+        for index, rows in enumerate(layout.slice_rows[:_N_REFERENCES] if triplets and settings.n_mutual else []):
+            kept = rows.start + interleaved(rows.stop - rows.start)[0]
+            fitted["references"][str(index)] = {"features": features[kept], "latent": latent[kept]}
+    return latent, history
+
+
+def _adam(parameters: list[torch.Tensor], lr: float, *, spots: torch.Tensor, n_steps: int) -> torch.optim.Optimizer:
+    if n_steps == 1:
+        return torch.optim.Adam(parameters, lr, eps=_EPSILON, fused=True)
+    # Genes take a step with every mini-batch, and spots only with their own.
+    shared = {"params": [other for other in parameters if other is not spots], "lr": lr / n_steps**_PW}
+    return RowAdam([{"params": [spots]}, shared], lr, _EPSILON)
+
+
+def _linear_decay(passed: float) -> float:
+    return 1 - passed
+
+
+def _expression(tissue: Tissue, settings: Settings, fitted: dict[str, Any]) -> sp.csr_array:
+    """Equations 1 and 2 on the model's genes."""
+    expression, genes = tissue.expression, fitted["genes"]
+    chunks = expression.matrix.map(partial(_normalized, genes=genes, scale=expression.scale), expression.sizes)
+    values = sp.vstack(list(chunks), format="csr")[tissue.layout.order]
+    if settings.renormalize and expression.scale in ("counts", "log"):
+        totals = values.expm1().sum(1)
+        depth = fitted.setdefault("depth", float(np.median(totals[totals > 0])))
+        values = normalize(values, totals / depth, "log")
+    return values
+
+
+def _normalized(chunk: sp.csr_array, sizes: np.ndarray, *, genes: np.ndarray, scale: str) -> sp.csr_array:
+    return normalize(chunk, sizes, scale)[:, genes]
+
+
+def _spatial_operator(layout: Layout, settings: Settings) -> sp.csr_array:
+    """The weights of equation 7."""
+    graph = spatial_graph(layout, settings.n_neighbors)
+    operator = mean_operator(graph, include_self=settings.spatial_weights != "neighbors")
+    if settings.spatial_weights == "symmetric":
+        operator.data = np.sqrt(operator.data / np.diff(operator.indptr)[operator.indices], dtype=np.float32)
+    return operator
+
+
+def _principal_components(values: sp.csr_array, layout: Layout, n_pcs: int, fitted: dict[str, Any]) -> np.ndarray:
+    if "loadings" not in fitted:
+        sample = values[layout.sample(_SAMPLE)].toarray()
+        sample -= sample.mean(0)
+        fitted["loadings"] = randomized_svd(sample, min(n_pcs, *sample.shape), n_iter=4, random_state=0)[2].T
+    return values @ fitted["loadings"]
+
+
+def _triplets(
+    features: np.ndarray, layout: Layout, settings: Settings, references: list[dict[str, np.ndarray]], seed: int
+) -> Triplets:
+    """Triplets among the slices or, for new slices, between each of them and the training slices kept for this."""
+    ranges = layout.slice_rows
+    features = np.vstack([features, *(reference["features"] for reference in references)])
+    triplets = Triplets(features, ranges, n_positives=settings.n_positives, resolution=settings.resolution, seed=seed)
+    if references:
+        borders = np.cumsum([len(layout), *(len(reference["features"]) for reference in references)])
+        pairs = [(rows, other) for rows in ranges for other in map(slice, borders, borders[1:])]
+    elif layout.batches.any():
+        groups = layout.groups[[rows.start for rows in ranges]]
+        pairs = [
+            (ranges[a], ranges[b]) for a, b in slice_pairs(np.bincount(layout.slices), groups, settings.n_partners)
+        ]
+    else:
+        pairs = []
+    pairs = [pair for pair in pairs if all(rows.stop - rows.start >= _LEAST_SLICE for rows in pair)]
+    if settings.n_mutual:
+        triplets.anchor(pairs, rank=settings.cca_rank, k=settings.n_mutual)
+    return triplets
