@@ -1,5 +1,5 @@
 from . import comparison, datasets, metrics, model, pl, tl
-from .io import read
-from ._report import report
+from ._report import report as report
+from .io import read as read
 
 __version__: str

@@ -13,7 +13,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.colors import to_rgba_array
-from matplotlib.figure import Figure
 from PIL import Image
 
 from spotweave.pl._maps import library_image, spot_spacing
@@ -49,18 +48,19 @@ class Canvas:
         """Lay out spots as discs that just touch, or a little smaller over an image."""
         image = library_image(library)
         radius = spot_spacing(xy) * (0.55 if image is None else 0.45)
-        margin = radius + np.ptp(xy, axis=0).max() * (0.01 if image is None else 0.04)
+        margin = radius + np.ptp(xy, axis=0).max() * (0.015 if image is None else 0.04)
         corner, extent = xy.min(0) - margin, np.ptp(xy, axis=0) + 2 * margin
         scale = (side - 1) / extent.max()
         width, height = np.ceil(extent * scale).astype(int) + 1
         # Later spots cover earlier ones, and rows may be sorted by domain.
         order = np.random.default_rng(0).permutation(len(xy)).astype(np.int32)
         x, y = np.rint((xy[order] - corner) * scale).astype(np.int64).T
-        reach = int(radius * scale)
+        radius = max(radius * scale, 1.5)  # in pixels; single ones would leave a dense slice pale
+        reach = int(radius)
         dx, dy = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1)
         distance = np.hypot(dx, dy)
         # From the rim inwards, so that where discs overlap a pixel goes to the nearer spot.
-        inwards = np.argsort(-distance)[np.count_nonzero(distance > radius * scale) :]
+        inwards = np.argsort(-distance)[np.count_nonzero(distance > radius) :]
         centres, first = np.unique(y * width + x, return_index=True)
         owners = np.full(height * width, -1, np.int32)
         for offset in (dy * width + dx)[inwards]:
@@ -79,8 +79,9 @@ class Canvas:
         return _data_uri(layer, "png", transparency=0)
 
 
-def figure_picture(figure: Figure) -> dict[str, Any]:
-    """Close a figure, and return its data URI and the width at which to show it."""
+def figure_picture(axes: Any) -> dict[str, Any]:
+    """Close the figure that holds these axes, and return its data URI and the width at which to show it."""
+    figure = np.ravel(axes)[0].figure
     buffer = io.BytesIO()
     dpi = min(160, _FIGURE_PIXELS / figure.get_size_inches().max())
     try:

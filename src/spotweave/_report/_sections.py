@@ -33,7 +33,7 @@ class Sections:
         if not labels.names:
             raise ValueError(f"obs[{key!r}] holds no labels. Run sw.tl.domains first, or name yours with key=.")
         self.adata, self.key = adata, key
-        self.colors = {name: to_hex(color) for name, color in read_colors(adata, key).items() if name in labels.names}
+        self.colors = {name: to_hex(color) for name, color in labels.colors().items()}
         self.setup = labels.setup()
         self.slice_key = self.setup.slice_key
         self.slices = (
@@ -90,7 +90,7 @@ class Sections:
         record = self.adata.uns[self.key] if self.labels.params else {}
         if "n_domains_scores" not in record:
             return None
-        picture = figure_picture(pl.n_domains(self.adata, self.key).figure)
+        picture = figure_picture(pl.n_domains(self.adata, self.key))
         return {"picture": picture, "runners_up": np.ravel(record.get("runners_up", ())).tolist()}
 
     def markers(self) -> dict[str, Any]:
@@ -114,7 +114,7 @@ class Sections:
         if genes and len(self.labels.names) <= _MOST_DOMAINS_PLOTTED:
             n_genes = int(np.clip(36 // len(genes), 1, 4))
             shown = {name: [gene["names"] for gene in best[:n_genes]] for name, best in genes.items()}
-            picture = figure_picture(pl.markers(sample, self.key, genes=shown).figure)
+            picture = figure_picture(pl.markers(sample, self.key, genes=shown))
         return {"genes": genes, "picture": picture, "n_spots": len(rows)}
 
     def composition(self, cell_type_key: str | None) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class Sections:
 
     def mixing(self) -> dict[str, Any] | None:
         """How well the slices mix in the embedding, beside the same spots with their slices shuffled."""
-        use_rep = self.labels.params.get("use_rep")
+        use_rep = self.labels.params.get("use_rep", "")
         if len(self.slices.categories) < 2 or use_rep not in self.adata.obsm:
             return None
         rows, points = self.labels.sample_embedding(use_rep, _SPOTS_FOR_MIXING, seed=0)
@@ -156,7 +156,7 @@ class Sections:
             ax.scatter(*plane.T, c=np.array(list(colors.values()))[codes], s=6, linewidths=0)
             ax.set(title=title, xlabel="component 1", ylabel="component 2", xticks=[], yticks=[])
         score = float(np.clip((found - 1) / (shuffled - 1), 0, 1))
-        picture = figure_picture(figure)
+        picture = figure_picture(figure.axes)
         return {"ilisi": found, "shuffled": shuffled, "score": score, "picture": picture, "legend": legend}
 
     def _lone_name(self) -> str:

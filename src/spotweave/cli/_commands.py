@@ -83,9 +83,9 @@ def predict(model: Path, inputs: tuple[Path, ...], out: Path, overwrite: bool, n
     metavar="A,B,...",
     default="spectral,leiden",
     show_default=True,
-    help="Any of spectral, sthgcl, dmgcn, leiden, harmony, stagate and staligner.",
+    help="Any of spectral, sthgcl, dmgcn, leiden, harmony, stagate and staligner, or columns of labels.",
 )
-@options.n_domains(required=True, help="How many domains each method must find.")
+@options.n_domains(required=False, help="How many domains to find; by default, as many as the annotation has.")
 @click.option("--label-key", metavar="COLUMN", help="The annotation to score against.")
 @click.option("--seeds", metavar="N", type=click.IntRange(1), default=1, show_default=True, help="Runs of each method.")
 @options.out_folder
@@ -93,15 +93,18 @@ def predict(model: Path, inputs: tuple[Path, ...], out: Path, overwrite: bool, n
 def compare(inputs: tuple[Path, ...], out: Path, overwrite: bool, methods: str, seeds: int, **given: Any) -> None:
     """Score several methods on the same slices.
 
-    INPUT is as for 'run'. Prints each method's mean scores, and writes comparison.csv and comparison.png.
+    INPUT is as for 'run'. Prints each method's scores on all spots, averaged over the seeds, and
+    writes comparison.csv and comparison.png.
     """
     with outputs(out, ["comparison.csv", "comparison.png"], inputs, overwrite) as folder:
         data, keywords = read_inputs(inputs, given)
-        names = methods.lower().replace(",", " ").split()
-        scores = sw.comparison.compare(io.as_anndata(data), names, seeds=range(seeds), **keywords)
+        scores = sw.comparison.compare(data, [name.strip() for name in methods.split(",")], seeds=seeds, **keywords)
+        if (scores["error"] != "").all():
+            raise ValueError(f"Every method failed. {scores['error'].iloc[0]}")
         write_csv(scores, folder / "comparison.csv")
-        sw.pl.comparison(scores, save=folder / "comparison.png")
-    means = scores.drop(columns=["slice", "seed"]).groupby("method", sort=False, observed=True).mean(numeric_only=True)
+        sw.pl.comparison(data, scores, save=folder / "comparison.png")
+    whole = scores[scores["pooled"]] if scores["pooled"].any() else scores
+    means = whole.groupby("method", sort=False)[["ari", "nmi", "silhouette", "pas", "ilisi", "seconds"]].mean()
     click.echo(means.dropna(axis=1, how="all").reset_index().to_string(index=False, float_format="{:.3f}".format))
     click.echo(f"The results are in {out}.")
 
@@ -151,8 +154,10 @@ def demo(out: Path, overwrite: bool, seed: int) -> None:
         adata.obs["domain"] = adata.obs["domain"].cat.reorder_categories(list(order))
         adata.uns.pop("domain_colors", None)
         figure = Figure(figsize=(3.4 * n_slices + 1, 7), layout="constrained")
-        rows = zip(figure.subfigures(2), ("annotation", "domain"), ("Truth", f"Found (ARI {score:.2f})"), strict=True)
-        for row, key, title in rows:
+        titles = {"annotation": "Truth", "domain": f"Found (ARI {score:.2f})"}
+        grid = figure.add_gridspec(2)
+        for index, (key, title) in enumerate(titles.items()):
+            row = figure.add_subfigure(grid[index])
             row.suptitle(title, fontweight="bold")
             sw.pl.domains(adata, key, slice_key="slice", ax=row.subplots(1, n_slices))
         figure.savefig(folder / out.name, dpi=130, metadata={"Title": _DEMO_TITLE})

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ class Command(click.Command):
         handler = _Notices(self)
         logger = logging.getLogger("spotweave")
         logger.addHandler(handler)
+        # Job schedulers stop a run with SIGTERM, which would otherwise leave its scratch folder behind.
+        on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with warnings.catch_warnings(action="default" if debug else "ignore"):
                 return super().invoke(ctx)
@@ -42,6 +45,7 @@ class Command(click.Command):
             raise click.ClickException(self.reword(text)) from error
         finally:
             logger.removeHandler(handler)
+            signal.signal(signal.SIGTERM, on_terminate or signal.SIG_DFL)
 
     def reword(self, text: str) -> str:
         """One printable line in which Python keywords have become this command's flags."""

@@ -1,5 +1,8 @@
-from ._atomic import staged
-from ._containers import as_anndata, located_table
-from ._read import read
-from ._slices import join_slices, slice_names
-from ._spaceranger import read_library, read_positions
+from ._atomic import staged as staged
+from ._containers import as_anndata as as_anndata
+from ._containers import located_table as located_table
+from ._read import read as read
+from ._slices import join_slices as join_slices
+from ._slices import slice_names as slice_names
+from ._spaceranger import read_library as read_library
+from ._spaceranger import read_positions as read_positions

@@ -18,7 +18,7 @@ def reading(path: Path) -> Iterator[None]:
     """Name ``path`` in whatever a library raises on it."""
     try:
         yield
-    except (ReadError, PermissionError, MemoryError, ImportError):
+    except (ReadError, PermissionError, MemoryError, ImportError, Warning):
         raise
     except UnicodeDecodeError as error:
         raise ReadError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from error

@@ -24,7 +24,9 @@ _SPAN = 2**31
 def is_gem(path: Path) -> bool:
     """Whether a text table has a GEM's columns, whatever its file is called."""
     columns = TextTable(path).columns
-    return ".gem" in path.name.lower() or any(find_column(columns, name) is not None for name in _COUNT_COLUMNS)
+    return ".gem" in map(str.lower, path.suffixes) or any(
+        find_column(columns, name) is not None for name in _COUNT_COLUMNS
+    )
 
 
 def read_gem(path: Path, bin_size: int | None) -> AnnData:

@@ -14,7 +14,7 @@ from ._imaging import read_cosmx, read_merscope, read_xenium
 from ._slices import join_slices, slice_names
 from ._spaceranger import MATRICES, choose_bins, read_spaceranger
 from ._stores import read_store
-from ._tables import read_tables
+from ._tables import read_placed_matrix, read_tables
 
 StrPath = str | PathLike[str]
 
@@ -22,7 +22,7 @@ _TEXT = (".csv", ".tsv", ".txt", ".gem")
 # What marks each platform's folder, most wanted first.
 _PLATFORMS = {
     "Xenium": ("*cell_feature_matrix.h5", "*cell_feature_matrix"),
-    "Space Ranger": (*MATRICES, "*matrix.mtx.gz", "*matrix.mtx"),
+    "Space Ranger": MATRICES,
     "MERSCOPE": ("*cell_by_gene*.csv", "*cell_by_gene*.csv.gz"),
     "CosMx": ("*exprmat_file.csv", "*exprmat_file.csv.gz"),
 }
@@ -52,7 +52,7 @@ def read(
         GEM file; or a table of counts. Several become slices that are named after their paths, or after the keys of a
         dictionary.
     coordinates
-        For each table of counts, the table of its spots' positions.
+        For each table of counts or 10x matrix, the table of its spots' positions.
     bin_size
         The bins of Visium HD in microns (8 by default), or of a GEM file in the chip's steps (50 by default).
     genes
@@ -99,8 +99,10 @@ def read(
         raise ValueError("bin_size= applies only to Visium HD folders with binned_outputs and to GEM files.")
     if lazy and kinds != {"store"}:
         raise ValueError("lazy=True applies only to h5ad files and Zarr stores. Other inputs are read sparsely.")
-    if coordinates is not None and kinds != {"table"}:
-        raise ValueError("coordinates= applies only to tables of counts. Other inputs bring their own.")
+    if coordinates is not None and kinds - {"table", "Space Ranger"}:
+        raise ValueError(
+            "coordinates= applies only to tables of counts and 10x matrices. Other inputs bring their own."
+        )
 
     inputs = {}
     for name, (kind, path), position in zip(names, found, positions, strict=True):
@@ -110,6 +112,8 @@ def read(
             data = read_gem(path, bin_size)
         elif kind == "table":
             data = read_tables(path, position, drop_unmatched=drop_unmatched)
+        elif position is not None:
+            data = read_placed_matrix(path, position, drop_unmatched=drop_unmatched)
         elif kind in ("Space Ranger", "Visium HD"):
             data = read_spaceranger(path, name, drop_unmatched=drop_unmatched)
         else:
@@ -139,6 +143,8 @@ def _recognise(path: Path, bin_size: int | None) -> tuple[str, Path]:
     for platform, patterns in _PLATFORMS.items():
         if any(Path(path.name.lower()).match(pattern) for pattern in patterns):
             return platform, path
+    if path.suffix.lower() == ".h5":
+        return "Space Ranger", path
     if path.is_file():
         if path.name.lower().removesuffix(".gz").removesuffix(".bz2").endswith(_TEXT):
             return "GEM" if is_gem(path) else "table", path

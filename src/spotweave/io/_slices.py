@@ -82,7 +82,7 @@ def _join(tables: dict[str, AnnData], genes: str, slice_key: str | Literal[False
         table.obs["slice"] = labels.to_numpy()
 
     adata = _stack(tables, genes)
-    adata.obs["slice"] = pd.Categorical(adata.obs["slice"], categories=adata.obs["slice"].unique())
+    adata.obs["slice"] = pd.Categorical(adata.obs["slice"], categories=list(adata.obs["slice"].unique()))
     if not adata.obs_names.is_unique:
         if "barcode" not in adata.obs:
             adata.obs["barcode"] = adata.obs_names

@@ -20,6 +20,8 @@ MATRICES = (
     "*filtered_feature_bc_matrix",
     "*raw_feature_bc_matrix.h5",
     "*raw_feature_bc_matrix",
+    "*matrix.mtx.gz",
+    "*matrix.mtx",
 )
 POSITIONS = tuple(f"*tissue_positions{end}" for end in (".parquet", ".csv", ".csv.gz", "_list.csv", "_list.csv.gz"))
 MAX_PIXELS = 80_000_000
@@ -31,9 +33,7 @@ def read_spaceranger(matrix: Path, name: str, *, drop_unmatched: bool) -> AnnDat
     # Archives such as GEO put the matrix's three files and the positions side by side.
     spatial = matrix.parent / "spatial" if (matrix.parent / "spatial").is_dir() else matrix.parent
     positions = require(spatial, *POSITIONS)
-    adata = read_positions(
-        read_matrix(matrix.parent if ".mtx" in matrix.suffixes else matrix), positions, drop_unmatched=drop_unmatched
-    )
+    adata = read_positions(read_matrix(matrix), positions, drop_unmatched=drop_unmatched)
     outside = (adata.obs["in_tissue"] == 0).to_numpy()
     if outside.any() and "filtered" not in matrix.name:
         logger.warning("%s: left out the %s spots that are not under the tissue.", matrix, outside.sum())

@@ -15,7 +15,7 @@ from ._files import ReadError, check_fits, reading
 
 logger = logging.getLogger(__name__)
 
-_ENTRIES_PER_CHUNK = 2**24
+_ENTRIES_PER_CHUNK = 2**22
 
 
 def read_store(path: Path, *, lazy: bool) -> Any:
@@ -66,7 +66,7 @@ def _read_group(path: Path, group: Any, lazy: bool) -> Any:
 def _check_chunks(path: Path, group: Any) -> None:
     """Zarr reads a missing chunk as zeros, which a sparse matrix does not store, so there it means a partial copy."""
     for name, matrix in [("X", group.get("X")), *(group["layers"].members() if "layers" in group else ())]:
-        if isinstance(matrix, zarr.Group) and matrix["data"].size > 1:
+        if hasattr(matrix, "members") and matrix["data"].size > 1:
             for array in (matrix["data"], matrix["indices"], matrix["indptr"]):
                 if array.nchunks_initialized < array.nchunks:
                     raise ReadError(f"{path} is cut short: chunks of {name} are missing. Copy the whole store again.")

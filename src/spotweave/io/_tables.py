@@ -11,6 +11,7 @@ from anndata import AnnData
 from ._features import from_counts
 from ._files import ReadError, some
 from ._spots import SpotTable, find_column, place
+from ._tenx import read_matrix
 from ._text import TextTable, check_names
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,9 @@ _AXES = [
     ("imagecol", "imagerow"),
     ("pixel_x", "pixel_y"),
 ]
-_SPOT_COLUMN = re.compile(r"(barcode|spot|cell|bead|entity|name|id)s?([_. ]?(id|name|barcode))?", re.IGNORECASE)
+_SPOT_COLUMN = re.compile(r"(barcodes?|spot|cell|bead|entity|name|id)([_. ]?(id|name|barcode))?", re.IGNORECASE)
+# What R and pandas call a column of row numbers when a table is saved a second time.
+_ROW_NUMBERS = ("X", "...1", "index", "Unnamed: 0")
 
 
 def read_tables(counts: Path, coordinates: Path | None, *, drop_unmatched: bool) -> AnnData:
@@ -43,13 +46,14 @@ def read_tables(counts: Path, coordinates: Path | None, *, drop_unmatched: bool)
     text = table.text_columns()
     # A first column is never counts, unless the names stand elsewhere.
     labels = sorted({*text, *named}, key=lambda index: index not in named) or [0]
+    labels += [i for i, name in enumerate(table.columns) if name in _ROW_NUMBERS and i not in labels]
     texts, matrix, columns = table.matrix(labels)
     rows = pd.Index(texts.pop(labels[0]).to_numpy())
     for names in (rows, columns):
         check_names(counts, names)
     if len(labels) > 1:
         logger.warning(
-            "%s: the names come from the column %r. The text in %s is left out.",
+            "%s: the names come from the column %r. Left out: %s.",
             counts,
             table.columns[labels[0]],
             some(table.columns[index] for index in labels[1:]),
@@ -70,11 +74,26 @@ def read_tables(counts: Path, coordinates: Path | None, *, drop_unmatched: bool)
         if table.columns[labels[0]] in names:
             raise ReadError(f"{counts} has a spot's counts where the genes' names belong. Add a first column of names.")
         rows, columns, matrix = columns, rows, matrix.T
-    adata = from_counts(matrix, rows, pd.DataFrame(index=columns))
+    return _place(from_counts(matrix, rows, pd.DataFrame(index=columns)), spots, names, axes, skip, drop_unmatched)
+
+
+def read_placed_matrix(matrix: Path, coordinates: Path, *, drop_unmatched: bool) -> AnnData:
+    """Read counts in 10x's format, which other platforms have adopted, with a table of positions."""
+    spots = SpotTable(coordinates)
+    axes, adata = _axes(spots), read_matrix(matrix)
+    names, skip, transposed = _match(spots, axes, adata.obs_names, adata.var_names)
+    if transposed:
+        raise ReadError(f"{coordinates} names the features of {matrix}, not its barcodes. Check both files.")
+    return _place(adata, spots, names, axes, skip, drop_unmatched)
+
+
+def _place(
+    adata: AnnData, spots: SpotTable, names: pd.Index, axes: list[int], skip: list[int], drop_unmatched: bool
+) -> AnnData:
     adata = place(adata, spots, names, axes, skip=skip, expected=False, drop_unmatched=drop_unmatched)
     # Bead and spot lists commonly cover more than the tissue, so this is no error.
     if len(names) > adata.n_obs:
-        logger.warning("%s of the spots in %s have no counts and are left out.", len(names) - adata.n_obs, coordinates)
+        logger.warning("%s of the spots in %s have no counts and are left out.", len(names) - adata.n_obs, spots.path)
     return adata
 
 

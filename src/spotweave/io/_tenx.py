@@ -16,8 +16,10 @@ _TOO_LARGE = "Use coarser bins or a larger machine, or copy the file again if it
 
 
 def read_matrix(path: Path) -> AnnData:
-    """Read a ``.h5`` file, or a folder of ``matrix.mtx``, ``barcodes.tsv`` and ``features.tsv``."""
-    return _read_mtx(path) if path.is_dir() else _read_h5(path)
+    """Read a ``.h5`` file, or a folder of ``matrix.mtx``, ``barcodes.tsv`` and ``features.tsv``, or that matrix."""
+    if path.suffix.lower() == ".h5":
+        return _read_h5(path)
+    return _read_mtx(path if path.is_dir() else path.parent)
 
 
 def _read_h5(path: Path) -> AnnData:
@@ -45,7 +47,7 @@ def _read_mtx(folder: Path) -> AnnData:
                 f"{len(features):,} and {len(barcodes):,}. A list is cut short or comes from another sample."
             )
         check_fits(matrix, 16 * n_entries, _TOO_LARGE)
-        counts = scipy.io.mmread(matrix).T
+        counts = scipy.io.mmread(matrix, spmatrix=False).T
     var = features.rename(columns={0: "gene_ids", 2: "feature_types"}).filter(["gene_ids", "feature_types"])
     return from_counts(counts, pd.Index(barcodes[0]), var.set_axis(pd.Index(features.get(1, features[0]))))
 

@@ -1,0 +1,267 @@
+"""The command line, as a user meets it."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import anndata as ad
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import spotweave as sw
+from spotweave.cli import main
+
+SAMPLE = sw.datasets.simulate(200, n_genes=40, n_domains=3, depth=300)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def spotweave(command):
+    result = CliRunner().invoke(main, command)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def refusal(command):
+    before = sorted(Path().rglob("*"))
+    result = CliRunner().invoke(main, command)
+    assert result.exit_code != 0
+    assert sorted(Path().rglob("*")) == before
+    (line,) = (line for line in result.stderr.splitlines() if not line.startswith("Note: "))
+    return line
+
+
+def domains(folder="out"):
+    return pd.read_csv(f"{folder}/domains.csv", dtype={"spot": str, "slice": str, "domain": str})
+
+
+def run(adata, options=""):
+    adata.copy().write_h5ad("in.h5ad")
+    notes = spotweave(f"run in.h5ad -k 3 --out out --no-report {options}").stderr
+    return domains(), notes
+
+
+@pytest.fixture(scope="module")
+def expected():
+    adata = SAMPLE.copy()
+    sw.tl.domains(adata, 3)
+    return list(adata.obs["domain"])
+
+
+def test_help_loads_no_scientific_library():
+    code = "import sys, spotweave.cli as c; c.main(['run', '--help'], standalone_mode=False); print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "--n-domains" in words
+    assert not {"numpy", "pandas", "anndata", "torch"} & set(words)
+
+
+def test_run_then_predict_then_report(expected):
+    SAMPLE.copy().write_h5ad("in.h5ad")
+    assert "3 domains in 400 spots of 2 slices" in spotweave("run in.h5ad --n-domains 3 --out out").stdout
+    assert sorted(path.name for path in Path("out").iterdir()) == ["domains.csv", "model", "report.html", "result.h5ad"]
+    table, result = domains(), ad.read_h5ad("out/result.h5ad")
+    assert list(table) == ["spot", "slice", "domain", "confidence"]
+    assert list(table["domain"]) == list(result.obs["domain"]) == expected
+    np.testing.assert_allclose(table["confidence"], result.obs["domain_confidence"], atol=1e-4)
+    assert (result.X != SAMPLE.X).nnz == 0
+
+    new = SAMPLE[200:, ::-1][:, 2:].copy()
+    del new.obs["slice"]
+    new.write_h5ad("new.h5ad")
+    spotweave("predict out new.h5ad --out predicted --no-report")
+    assert (domains("predicted")["domain"] == expected[200:]).mean() > 0.8
+    assert set(domains("predicted")["slice"]) == {"new"}
+    new[:, :3].copy().write_h5ad("few.h5ad")
+    assert "genes" in refusal("predict out/model few.h5ad --out few")
+
+    spotweave("report predicted --title Cortex")
+    assert "<h1>Cortex</h1>" in Path("report.html").read_text(encoding="utf-8")
+    assert "--overwrite" in refusal("report predicted")
+    assert "also an input" in refusal("report out --out out/result.h5ad --overwrite")
+
+
+def test_outputs_are_checked_before_the_work_and_replaced_only_on_request(monkeypatch):
+    first, _ = run(SAMPLE)
+    with monkeypatch.context() as patch:
+        patch.setattr(sw, "read", None)
+        assert "out/domains.csv exists" in refusal("run in.h5ad -k 2 --out out")
+        assert "Cannot write" in refusal("run in.h5ad -k 2 --out in.h5ad/out")
+    refusal("run in.h5ad -k 2 --out out --overwrite --layer missing")
+    pd.testing.assert_frame_equal(domains(), first)
+    spotweave("run in.h5ad -k 2 --out out --overwrite --no-report")
+    assert domains()["domain"].nunique() == 2
+
+
+def test_a_terminated_run_leaves_nothing(monkeypatch):
+    Path("in.h5ad").touch()
+    monkeypatch.setattr(sw, "read", lambda *_args, **_kwargs: signal.raise_signal(signal.SIGTERM))
+    assert CliRunner().invoke(main, "run in.h5ad -k 3 --out out").exit_code == 1
+    assert list(Path().iterdir()) == [Path("in.h5ad")]
+
+
+def test_the_domains_survive_a_report_that_fails(monkeypatch, expected):
+    SAMPLE.copy().write_h5ad("in.h5ad")
+    monkeypatch.setattr(sw, "report", None)
+    assert "report.html could not be made" in spotweave("run in.h5ad -k 3 --out out").stderr
+    assert list(domains()["domain"]) == expected
+
+
+def edited(**parts):
+    """The sample with other parts; `spatial` and `slice` go where they belong."""
+    obs = SAMPLE.obs.assign(slice=parts.pop("slice", SAMPLE.obs["slice"]), **parts.pop("columns", {}))
+    obs.index = parts.pop("spots", obs.index)
+    var = pd.DataFrame(index=parts.pop("genes", SAMPLE.var_names))
+    obsm = {"spatial": parts.pop("spatial", SAMPLE.obsm["spatial"])}
+    return ad.AnnData(parts.pop("X", SAMPLE.X), obs=obs, var=var, obsm=obsm, **parts)
+
+
+DENSE, XY = SAMPLE.X.toarray(), SAMPLE.obsm["spatial"]
+SAME = {
+    "dense integers": ({"X": DENSE.astype(int)}, ""),
+    "CSC": ({"X": SAMPLE.X.tocsc()}, ""),
+    "on disk": ({}, "--lazy --memory-budget 1MB"),
+    "a layer": ({"X": -DENSE, "layers": {"counts": SAMPLE.X}}, "--layer counts"),
+    "coordinates as text": ({"spatial": pd.DataFrame(XY.astype(str), SAMPLE.obs_names, ["x", "y"])}, ""),
+    "other units": ({"spatial": XY * 1000 + 1e7}, ""),
+    "repeated names": ({"spots": np.tile(SAMPLE.obs_names[:200], 2), "genes": np.tile(SAMPLE.var_names[:20], 2)}, ""),
+    "integer slices": ({"slice": np.repeat([7, 3], 200)}, ""),
+    "slashes": ({"slice": pd.Categorical(np.repeat(["a/1", "b/2"], 200), ["a/1", "unused", "b/2"])}, ""),
+    "a chosen column": ({"columns": {"sample": np.arange(400) % 3}}, "--slice-key slice"),
+    "controls": ({"X": np.hstack([DENSE, DENSE[::-1, :1]]), "genes": [*SAMPLE.var_names, "Blank-1"]}, ""),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.* names are not unique")
+@pytest.mark.parametrize(("parts", "options"), SAME.values(), ids=SAME)
+def test_other_forms_give_the_same_domains(expected, parts, options):
+    assert list(run(edited(**parts), options)[0]["domain"]) == expected
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"X": DENSE * (np.arange(400) % 50 > 0)[:, None] * (np.arange(40) > 3)},
+        {"X": (DENSE - DENSE.mean(0)) / DENSE.std(0)},
+        {"X": DENSE / np.linspace(0.5, 3, 400)[:, None]},
+        {"spatial": XY // 300},
+        {"spatial": np.column_stack([XY, np.arange(400) % 2])},
+        {"slice": np.repeat(["a", "b", "tiny"], [200, 197, 3])},
+    ],
+    ids=["empty spots and genes", "scaled", "per volume", "shared positions", "three axes", "a slice of three"],
+)
+def test_awkward_data_get_exactly_k_domains(parts):
+    table, _ = run(edited(**parts))
+    assert table["domain"].nunique() == 3
+    assert table.notna().all(axis=None)
+
+
+def test_a_notice_is_given_once_with_its_flag():
+    edited(X=np.log1p(1e4 * DENSE / DENSE.sum(1, keepdims=True))).write_h5ad("in.h5ad")
+    notes = spotweave("run in.h5ad -k 3 --out out").stderr
+    assert len(re.findall("log-normalised.*--expression", notes)) == 1
+
+
+def test_tables_from_a_spreadsheet_and_several_inputs(expected):
+    for name, rows in (("a", slice(200)), ("b", slice(200, None))):
+        saved = {"sep": ";", "decimal": ",", "encoding": "utf-8-sig", "lineterminator": "\r\n"}
+        SAMPLE[rows].to_df().T.to_csv(f"{name}.csv", **saved)
+        pd.DataFrame(XY, SAMPLE.obs_names, ["x", "y"])[rows][::-1].to_csv(f"{name}_xy.csv", **saved)
+    spotweave("run a.csv b.csv --coordinates a_xy.csv --coordinates b_xy.csv -k 3 --out out --no-report")
+    assert list(domains()["domain"]) == expected
+    assert list(domains()["slice"].unique()) == ["a", "b"]
+
+
+def test_no_spreadsheet_finds_a_formula():
+    names = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "a;=1", "-3033x2825"]
+    table, _ = run(edited(spots=[*names, *SAMPLE.obs_names[7:]], slice=np.repeat(["=cmd|x", "-0.04"], 200)))
+    assert list(table["spot"][:8]) == ["'=1+1", "'+A1", "'-A1", "'@SUM(A1)", "' =1", "a;'=1", "'-3033x2825", "7"]
+    assert list(table["slice"].unique()) == ["'=cmd|x", "-0.04"]
+    assert list(ad.read_h5ad("out/result.h5ad").obs_names[:7]) == names
+
+
+def test_options_reach_the_model():
+    options = "--one-slice --no-correction --view cell_type --method kmeans --seed 4 --model-option n_latent=5"
+    run(SAMPLE[:200], f"{options} --key-added niche")
+    params = ad.read_h5ad("out/result.h5ad").uns["niche"]["params"]
+    assert (params["method"], params["seed"], params["n_latent"]) == ("kmeans", 4, 5)
+    assert "cell_type" in params["views"]
+    assert not params["correct_batches"]
+
+
+@pytest.mark.parametrize("model", ["sthgcl", "dmgcn"])
+def test_a_neural_model_is_saved_for_predict(model):
+    table, _ = run(SAMPLE, f"--model {model} --train-option max_epochs=3")
+    spotweave("predict out in.h5ad --out again --no-report")
+    assert ad.read_h5ad("again/result.h5ad").uns["domain"]["params"]["model"] == model
+    pd.testing.assert_frame_equal(domains("again"), table)
+
+
+def test_a_mudata_keeps_its_protein():
+    protein = ad.AnnData(DENSE[:, :4], obs=SAMPLE.obs[[]], var=pd.DataFrame(index=list("abcd")))
+    mudata.MuData({"rna": SAMPLE.copy(), "protein": protein}).write("in.h5mu")
+    assert "of 2 slices" in spotweave("run in.h5mu -k 3 --out out").stdout
+    result = ad.read_h5ad("out/result.h5ad")
+    np.testing.assert_array_equal(result.obsm["protein"], protein.X)
+    assert "protein" in result.uns["domain"]["params"]["views"]
+    assert Path("out/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("parts", "options", "message"),
+    [
+        ({"X": np.where(DENSE.max() == DENSE, np.nan, DENSE)}, "-k 3", "NaN"),
+        ({"spatial": np.vstack([XY[1:], [np.nan, 0]])}, "-k 3", "1 spots.*399"),
+        ({"slice": pd.Categorical([None, *SAMPLE.obs["slice"][1:]])}, "-k 3", "missing"),
+        ({"columns": {"sample": np.arange(400) % 3}}, "-k 3", "--slice-key.*--one-slice"),
+        ({"X": type(SAMPLE.X)(SAMPLE.shape)}, "-k 3", "All 400 spots .* are empty"),
+        ({}, "-k 401", "401"),
+        ({}, "-k seven", "'auto'"),
+        ({}, "", "--n-domains"),
+        ({}, "-k 3 --layer raw", "no layer 'raw'"),
+        ({}, "-k 3 --view protein", "'protein'"),
+        ({}, "-k 3 --one-slice --slice-key slice", "not both"),
+        ({}, "-k 3 --bin-size 8", "--bin-size applies only"),
+        ({}, "-k 3 --model-option colour=red", "colour"),
+        ({}, "-k 3 --colour", "No such option"),
+        ({}, "-k 3 nowhere.h5ad", "does not exist"),
+    ],
+)
+def test_a_mistake_gets_one_line(parts, options, message):
+    edited(**parts).write_h5ad("in.h5ad")
+    assert re.search(message, refusal(f"run in.h5ad --out out {options}"))
+
+
+def test_a_pickled_model_is_refused():
+    SAMPLE.copy().write_h5ad("in.h5ad")
+    Path("theirs").mkdir()
+    Path("theirs/model.pt").touch()
+    assert "never opened" in refusal("predict theirs in.h5ad --out out")
+
+
+def test_compare(expected):
+    SAMPLE.copy().write_h5ad("in.h5ad")
+    printed = spotweave("compare in.h5ad --methods spectral -k 3 --label-key annotation --seeds 2 --out out").stdout
+    scores = pd.read_csv("out/comparison.csv").set_index(["slice", "seed"])["ari"]
+    assert scores["slice_0", 0] == pytest.approx(
+        sw.metrics.ari(SAMPLE.obs["annotation"][:200], expected[:200]), abs=1e-3
+    )
+    assert set(scores.index.get_level_values("seed")) == {0, 1}
+    assert "spectral" in printed
+    assert Path("out/comparison.png").exists()
+    assert "magic" in refusal("compare in.h5ad --methods magic -k 3 --out other")
+
+
+def test_demo_replaces_only_its_own_picture():
+    Path("mine.png").write_text("mine")
+    assert "--overwrite" in refusal("demo --out mine.png")
+    for _ in range(2):
+        assert float(re.search(r"ARI .*: (\S+)", spotweave("demo").stdout)[1]) > 0.7
+    assert Path("spotweave-demo.png").read_bytes().startswith(b"\x89PNG")

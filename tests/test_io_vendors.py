@@ -1,0 +1,312 @@
+"""Instruments' folders, written here as the vendors lay them out."""
+
+import gzip
+import json
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse as sp
+from anndata import read_h5ad
+from PIL import Image
+
+import spotweave as sw
+
+RNG = np.random.default_rng(0)
+COUNTS = RNG.poisson(2, (12, 5))
+XY = RNG.integers(100, 9000, (12, 2))
+SPOTS = [f"AAC{i}-1" for i in range(12)]
+GENES = ["Gad1", "Sst", "NA", "Mbp", "Plp1"]
+RNA = ["Gene Expression"] * 5
+IMAGE = RNG.integers(0, 255, (8, 9, 3), dtype=np.uint8)
+
+
+def write_h5(path, genes=GENES, types=RNA, spots=SPOTS):
+    matrix = sp.csr_matrix(COUNTS, dtype=np.int32)
+    arrays = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr, "shape": COUNTS.shape[::-1]}
+    texts = {"barcodes": spots, "features/name": genes, "features/feature_type": types, "features/id": list("abcde")}
+    with h5py.File(path, "w") as file:
+        for name, values in (arrays | {name: np.array(text, "S") for name, text in texts.items()}).items():
+            file[f"matrix/{name}"] = values
+
+
+def write_mtx(folder, prefix="", compress=False):
+    folder.mkdir(exist_ok=True)
+    scipy.io.mmwrite(folder / f"{prefix}matrix.mtx", sp.coo_matrix(COUNTS.T))
+    (folder / f"{prefix}barcodes.tsv").write_text("\n".join(SPOTS) + "\n")
+    (folder / f"{prefix}features.tsv").write_text("".join(f"id{gene}\t{gene}\tGene Expression\n" for gene in GENES))
+    for path in list(folder.glob("*.[mt][ts][xv]")) if compress else ():
+        path.with_name(path.name + ".gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+
+
+def visium(folder, positions="tissue_positions.csv", in_tissue=1, **features):
+    spatial = folder / "spatial"
+    spatial.mkdir(parents=True)
+    write_h5(folder / "filtered_feature_bc_matrix.h5", **features)
+    columns = {"barcode": SPOTS, "in_tissue": in_tissue, "array_row": range(12), "array_col": range(50, 62)}
+    table = pd.DataFrame(columns | {"pxl_row_in_fullres": XY[:, 1], "pxl_col_in_fullres": XY[:, 0]})[::-1]
+    if positions.endswith("parquet"):
+        table.reset_index(drop=True).to_parquet(spatial / positions)
+    else:
+        table.to_csv(spatial / positions, index=False, header="list" not in positions)
+    Image.fromarray(IMAGE).save(spatial / "tissue_lowres_image.png")
+    (spatial / "scalefactors_json.json").write_text(json.dumps({"tissue_lowres_scalef": 0.001}))
+    return folder
+
+
+def xenium(folder, cells="cells.parquet", spots=SPOTS):
+    write_h5(folder / "cell_feature_matrix.h5", spots=[x if isinstance(x, bytes) else str(x) for x in spots])
+    table = pd.DataFrame({"cell_id": spots, "x_centroid": XY[:, 0], "y_centroid": XY[:, 1], "cell_area": 2.5})[::-1]
+    (table.to_parquet if cells.endswith("parquet") else table.to_csv)(folder / cells, index=False)
+    return folder
+
+
+def merscope(folder, headings=("cell", "EntityID")):
+    cells = 112824700230101249 + np.arange(12)  # too long for a float to tell apart
+    counts = pd.DataFrame(COUNTS, index=cells, columns=GENES).assign(**{"Blank-1": 1, "Blank-2": 2})
+    counts.to_csv(folder / "cell_by_gene.csv", index_label=headings[0])
+    table = pd.DataFrame({"fov": np.nan, "center_x": XY[:, 0], "center_y": XY[:, 1]}, index=cells)[::-1]
+    table.to_csv(folder / "cell_metadata.csv", index_label=headings[1])
+    return folder
+
+
+def cosmx(folder):
+    keys = pd.DataFrame({"fov": np.repeat([1, 2], 6), "cell_ID": np.tile(np.arange(1, 7), 2)})
+    counts = keys.assign(cell="c_1").join(pd.DataFrame(COUNTS, columns=GENES)).assign(Negative1=1, SystemControl2=2)
+    pd.concat([counts[:1].assign(cell_ID=0), counts]).to_csv(folder / "run_exprMat_file.csv.gz", index=False)
+    table = keys.assign(CenterX_local_px=1, CenterX_global_px=XY[:, 0], CenterY_global_px=XY[:, 1])[::-1]
+    table.to_csv(folder / "run_metadata_file.csv", index=False)
+    return folder
+
+
+def assert_sample(adata):
+    assert adata.X.format == "csr"
+    assert list(adata.var_names) == GENES
+    np.testing.assert_array_equal(adata.X.toarray(), COUNTS)
+    np.testing.assert_array_equal(adata.obsm["spatial"], XY)
+
+
+@pytest.mark.parametrize("positions", ["tissue_positions.csv", "tissue_positions_list.csv", "tissue_positions.parquet"])
+def test_every_form_of_visium_positions(tmp_path, positions):
+    visium(tmp_path / "A1" / "outs", positions)
+    adata = sw.read(tmp_path / "A1")
+    assert_sample(adata)
+    assert set(adata.obs["slice"]) == {"A1"}
+    np.testing.assert_array_equal(adata.uns["spatial"]["A1"]["images"]["lowres"], IMAGE)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_raw_mtx_keeps_the_spots_under_the_tissue(tmp_path, compress):
+    under = np.arange(12) % 3 > 0
+    (visium(tmp_path, in_tissue=under.astype(int)) / "filtered_feature_bc_matrix.h5").unlink()
+    write_mtx(tmp_path / "raw_feature_bc_matrix", compress=compress)
+    adata = sw.read(tmp_path)
+    assert list(adata.var_names) == GENES
+    np.testing.assert_array_equal(adata.X.toarray(), COUNTS[under])
+    np.testing.assert_array_equal(adata.obsm["spatial"], XY[under])
+
+
+def test_prefixed_files_side_by_side(tmp_path):
+    folder = visium(tmp_path) / "spatial"
+    for path in list(folder.iterdir()):
+        path.rename(folder / f"GSM1_{path.name}")
+    write_mtx(folder, "GSM1_", compress=True)
+    assert_sample(sw.read(folder))
+    write_mtx(folder, "GSM2_", compress=True)
+    with pytest.raises(ValueError, match="several files"):
+        sw.read(folder)
+
+
+def test_a_10x_matrix_with_any_table_of_positions(tmp_path):
+    write_mtx(tmp_path / "beads")
+    write_h5(tmp_path / "beads.h5")
+    pd.DataFrame(XY, SPOTS, ["xcoord", "ycoord"])[::-1].to_csv(tmp_path / "xy.csv")
+    for name in ("beads", "beads.h5"):
+        assert_sample(sw.read(tmp_path / name, coordinates=tmp_path / "xy.csv"))
+
+
+def test_visium_hd_bins(tmp_path):
+    visium(tmp_path / "binned_outputs" / "square_002um", "tissue_positions.parquet", genes=list("vwxyz"))
+    visium(tmp_path / "binned_outputs" / "square_008um", "tissue_positions.parquet")
+    assert_sample(sw.read(tmp_path))
+    assert list(sw.read(tmp_path, bin_size=2).var_names) == list("vwxyz")
+    with pytest.raises(ValueError, match=r"no 16-micron bins.* 2, 8"):
+        sw.read(tmp_path, bin_size=16)
+
+
+def test_other_features_are_kept_apart_from_genes(tmp_path):
+    types = ["Gene Expression", "Antibody Capture", "Negative Control Probe", "Antibody Capture", "Gene Expression"]
+    visium(tmp_path, genes=["CD4", "CD4", "probe", "HLA-DR/DP", "CD4"], types=types)
+    sw.read(tmp_path).write_h5ad(tmp_path / "saved.h5ad")
+    adata = read_h5ad(tmp_path / "saved.h5ad")
+    assert list(adata.var_names) == ["CD4", "CD4-1"]
+    assert list(adata.obsm["protein"]) == ["CD4", "HLA-DR_DP"]
+    np.testing.assert_array_equal(adata.X.toarray(), COUNTS[:, [0, 4]])
+    np.testing.assert_array_equal(adata.obsm["protein"], COUNTS[:, [1, 3]])
+    np.testing.assert_array_equal(adata.obs["control_counts"], COUNTS[:, 2])
+
+
+@pytest.mark.parametrize("cells", ["cells.parquet", "cells.csv.gz"])
+def test_xenium(tmp_path, cells):
+    adata = sw.read(xenium(tmp_path, cells))
+    assert_sample(adata)
+    assert (adata.obs["cell_area"] == 2.5).all()
+
+
+@pytest.mark.parametrize("spots", [list(range(1, 13)), [name.encode() for name in SPOTS]])
+def test_early_xenium_names(tmp_path, spots):
+    assert_sample(sw.read(xenium(tmp_path, spots=spots)))
+
+
+@pytest.mark.parametrize("write", [merscope, lambda folder: merscope(folder, ("", "")), cosmx])
+def test_merscope_and_cosmx(tmp_path, write):
+    adata = sw.read(write(tmp_path))
+    assert_sample(adata)
+    assert (adata.obs["control_counts"] == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("write", "file"),
+    [
+        (visium, "filtered_feature_bc_matrix.h5"),
+        (visium, "spatial/tissue_positions.csv"),
+        (visium, "spatial/tissue_lowres_image.png"),
+        (visium, "spatial/scalefactors_json.json"),
+        (xenium, "cells.parquet"),
+        (merscope, "cell_by_gene.csv"),
+        (merscope, "cell_metadata.csv"),
+        (cosmx, "run_exprMat_file.csv.gz"),
+    ],
+)
+@pytest.mark.parametrize("share", [0, 0.3, 0.6])
+def test_a_truncated_file_is_an_error_that_names_the_folder(tmp_path, write, file, share):
+    path = write(tmp_path) / file
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match=tmp_path.name):
+        sw.read(tmp_path)
+
+
+@pytest.mark.parametrize("file", ["matrix.mtx", "barcodes.tsv", "features.tsv"])
+def test_a_truncated_mtx_folder(tmp_path, file):
+    (visium(tmp_path) / "filtered_feature_bc_matrix.h5").unlink()
+    write_mtx(tmp_path / "filtered_feature_bc_matrix")
+    path = tmp_path / "filtered_feature_bc_matrix" / file
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    with pytest.raises(ValueError, match="cut short"):
+        sw.read(tmp_path)
+
+
+@pytest.mark.parametrize("file", ["cell_by_gene.csv", "cell_metadata.csv"])
+def test_missing_cells_are_dropped_only_on_request(tmp_path, file):
+    path = merscope(tmp_path) / file
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-2]))
+    with pytest.raises(ValueError, match=r"2 spots .* drop_unmatched=True"):
+        sw.read(tmp_path)
+    kept = slice(10) if file == "cell_by_gene.csv" else slice(2, None)
+    adata = sw.read(tmp_path, drop_unmatched=True)
+    np.testing.assert_array_equal(adata.X.toarray(), COUNTS[kept])
+    np.testing.assert_array_equal(adata.obsm["spatial"], XY[kept])
+
+
+def test_barcodes_of_another_sample(tmp_path):
+    visium(tmp_path, spots=[f"TTG{i}-1" for i in range(12)])
+    with pytest.raises(ValueError, match=r"TTG0-1.*none match"):
+        sw.read(tmp_path, drop_unmatched=True)
+
+
+def test_sizes_past_the_limits_are_refused_before_reading(tmp_path, monkeypatch):
+    path = visium(tmp_path) / "filtered_feature_bc_matrix.h5"
+    monkeypatch.setattr("spotweave.io._spaceranger.MAX_PIXELS", 50)
+    with pytest.raises(ValueError, match="over 50 pixels"):
+        sw.read(tmp_path)
+    with h5py.File(path, "a") as file:
+        del file["matrix/data"]
+        file.create_dataset("matrix/data", shape=(10**14,), dtype="i4", chunks=(1024,))
+    with pytest.raises(ValueError, match=r"declares 400,000\.0 GB"):
+        sw.read(tmp_path)
+
+
+def test_an_index_out_of_range_is_damage(tmp_path):
+    with h5py.File(visium(tmp_path) / "filtered_feature_bc_matrix.h5", "a") as file:
+        file["matrix/indices"][3] = 10**6
+    with pytest.raises(ValueError, match="damaged"):
+        sw.read(tmp_path)
+
+
+def test_several_folders_become_slices_with_their_images(tmp_path):
+    paths = [visium(tmp_path / donor / "A1" / "outs") for donor in ("old", "new")]
+    adata = sw.read(paths)
+    assert list(adata.obs["slice"].cat.categories) == list(adata.uns["spatial"]) == ["old_A1", "new_A1"]
+    assert adata.obs_names.is_unique
+    assert list(adata.obs["barcode"]) == SPOTS * 2
+    assert_sample(adata[adata.obs["slice"] == "new_A1"])
+    assert list(sw.read({"x": paths[0], "y": paths[1]}).uns["spatial"]) == ["x", "y"]
+    with pytest.raises(ValueError, match="given twice"):
+        sw.read([paths[0], paths[0]])
+
+
+def gem(path, seed=0, n_rows=300, header="#FileFormat=GEMv0.2\n#BinSize=1\n", **columns):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"geneID": rng.choice([f"G{seed}", "NA", "Mbp"], n_rows)})
+    table = table.assign(x=rng.integers(900, 1100, n_rows), y=rng.integers(0, 99, n_rows))
+    table = table.assign(MIDCount=rng.integers(1, 4, n_rows), **columns)
+    path.write_bytes(gzip.compress((header + table.to_csv(sep="\t", index=False)).encode(), 1))
+    return table
+
+
+@pytest.mark.parametrize(("bin_size", "n_rows"), [(1, 300), (7, 300), (None, 400_000)])
+def test_gem_bins_equal_a_literal_sum(tmp_path, bin_size, n_rows):
+    table, width = gem(tmp_path / "chip.gem.gz", n_rows=n_rows), bin_size or 50
+    expected = table.pivot_table("MIDCount", [table["x"] // width, table["y"] // width], "geneID", "sum", fill_value=0)
+    adata = sw.read(tmp_path / "chip.gem.gz", bin_size=bin_size)
+    np.testing.assert_array_equal(adata.to_df()[expected.columns], expected)
+    np.testing.assert_array_equal(adata.obsm["spatial"], expected.index.to_frame() * width + (width - 1) / 2)
+
+
+def test_gem_of_cells_with_gene_symbols(tmp_path):
+    table = gem(tmp_path / "c.gem.gz", CellID=np.arange(300) % 5, geneName=lambda rows: rows["geneID"] + "x")
+    cells = table[table["CellID"] > 0]
+    expected = cells.pivot_table("MIDCount", "CellID", "geneName", "sum")
+    adata = sw.read(tmp_path)
+    np.testing.assert_array_equal(adata.to_df()[expected.columns], expected)
+    np.testing.assert_allclose(adata.obsm["spatial"], cells.groupby("CellID")[["x", "y"]].mean())
+
+
+def test_several_gems_keep_the_genes_detected_in_only_one(tmp_path):
+    tables = [gem(tmp_path / f"{seed}.gem.gz", seed) for seed in (0, 1)]
+    totals = sw.read(sorted(tmp_path.iterdir())).to_df().sum()
+    assert totals.to_dict() == pd.concat(tables).groupby("geneID")["MIDCount"].sum().to_dict()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"header": "#BinSize=100\n"}, "already binned by 100"),
+        ({"x": 2**40}, "numbers from 0 to"),
+        ({"x": lambda rows: rows["x"].map("{:,}".format)}, "thousands"),
+        ({"y": np.nan}, "numbers from 0 to"),
+    ],
+)
+def test_bad_gems(tmp_path, options, message):
+    gem(tmp_path / "chip.gem.gz", **options)
+    with pytest.raises(ValueError, match=message):
+        sw.read(tmp_path / "chip.gem.gz", bin_size=20)
+
+
+def test_paths_and_options_that_do_not_apply(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        sw.read(tmp_path / "nowhere")
+    with pytest.raises(ValueError, match="holds no counts"):
+        sw.read(tmp_path)
+    with pytest.raises(ValueError, match="No path"):
+        sw.read([])
+    xenium(tmp_path)
+    for options in ({"bin_size": 8}, {"lazy": True}, {"coordinates": tmp_path / "cells.parquet"}):
+        with pytest.raises(ValueError, match=f"{next(iter(options))}=.* applies only"):
+            sw.read(tmp_path, **options)
+    (tmp_path / "cells.parquet").unlink()
+    with pytest.raises(ValueError, match=r"lacks cells\.parquet"):
+        sw.read(tmp_path)

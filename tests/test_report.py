@@ -1,0 +1,160 @@
+"""The HTML report."""
+
+import base64
+import io
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import anndata as ad
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.colors import to_hex
+from PIL import Image
+
+import spotweave as sw
+
+HOSTILE = '"><script>document.title="run"</script><img src=x onerror=alert(1)>$a_b^$ {{7*7}}'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self._section = [], {}, None
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+        self._section = dict(attrs)["id"] if tag == "section" else self._section
+
+    def handle_data(self, data):
+        self.text[self._section] = " ".join(f"{self.text.get(self._section, '')} {data}".split())
+
+    def pictures(self, name):
+        sources = [attrs["src"] for tag, attrs in self.tags if tag == "img" and attrs.get("class") == name]
+        return [np.array(Image.open(io.BytesIO(base64.b64decode(x.split(",")[1]))).convert("RGBA")) for x in sources]
+
+
+def render(data, folder, **options):
+    return Page(sw.report(data, folder / "report.html", **options).read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="module")
+def result():
+    adata = sw.datasets.simulate(300, n_genes=40, n_domains=3)
+    sw.tl.domains(adata, "auto", slice_key="slice")
+    return adata
+
+
+@pytest.fixture(scope="module")
+def hostile_page(result, tmp_path_factory):
+    adata = result.copy()
+    adata.var_names = adata.var_names + HOSTILE
+    for key in ("domain", "slice", "cell_type"):
+        adata.obs[key] = adata.obs[key].cat.rename_categories(lambda name: name + HOSTILE)
+    adata.uns["domain"]["params"]["note"] = adata.uns["source"] = HOSTILE
+    return sw.report(adata, tmp_path_factory.mktemp("hostile") / "report.html", title=HOSTILE)
+
+
+def test_all_sections_hold_the_results_and_nothing_is_changed(result, tmp_path):
+    adata, figures = result.copy(), plt.get_fignums()
+    page = render(adata, tmp_path)
+    pd.testing.assert_frame_equal(adata.obs, result.obs)
+    assert repr(adata) == repr(result)
+    assert (adata.X != result.X).nnz == 0
+    assert plt.get_fignums() == figures
+
+    assert len(page.pictures("domains")) == len(page.pictures("confidence")) == 2
+    for name, size in adata.obs["domain"].value_counts().items():
+        assert f"{name} {size} {size / 600:.1%}" in page.text["domains"]
+    assert f"{adata.obs['domain'].nunique()} scored best" in page.text["number"]
+    for name, genes in sw.tl.markers(adata).groupby("group", observed=True):
+        assert f"{name} {genes['names'].iloc[0]} " in page.text["markers"]
+    share = (adata.obs["domain"][:300] == "0").mean()
+    assert f"0: {share:.1%}" in [attrs.get("title") for _, attrs in page.tags]
+    assert f"spotweave {sw.__version__}" in page.text["parameters"]
+    links = [value for _, attrs in page.tags for name, value in attrs.items() if name in ("src", "href")]
+    assert all(link.startswith(("data:", "#")) for link in links)
+
+
+def test_mixing_tells_a_batch_effect_from_none(result, tmp_path):
+    adata, scores = result.copy(), []
+    noise = np.random.default_rng(0).normal(size=(600, 5))
+    for shift in (0, 50):
+        adata.obsm["X_spectral"] = noise + shift * adata.obs["slice"].cat.codes.to_numpy()[:, None]
+        scores.append(float(re.search(r"mixing is (\S+)", render(adata, tmp_path, overwrite=True).text["mixing"])[1]))
+    assert scores[0] > 0.9
+    assert scores[1] == 0
+
+
+def test_domains_lie_over_their_own_part_of_the_image(tmp_path):
+    x, y = np.mgrid[1000:3000:50, 2000:3000:50].reshape(2, -1)
+    corner = (x < 1500) & (y < 2400)
+    adata = ad.AnnData(obs=pd.DataFrame({"domain": np.where(corner, "b", "a")}, index=np.arange(len(x)).astype(str)))
+    image = np.ones((400, 400, 3))
+    image[:238, :148] = 0
+    adata.obsm["spatial"], adata.uns["domain_colors"] = np.column_stack([x, y]), ["red", "blue"]
+    adata.uns["spatial"] = {"any": {"images": {"lowres": image}, "scalefactors": {"tissue_lowres_scalef": 0.1}}}
+    page = render(adata, tmp_path)
+    (layer,), (tissue,) = page.pictures("domains"), page.pictures("tissue")
+    blue, red = (layer == [0, 0, 255, 255]).all(2), (layer == [255, 0, 0, 255]).all(2)
+    assert blue.sum() / (blue | red).sum() == pytest.approx(corner.mean(), abs=0.005)
+    assert tissue[blue, 0].mean() < 10
+    assert tissue[red, 0].mean() > 245
+    assert to_hex("blue") in [attrs.get("data-color") for _, attrs in page.tags]
+    assert "no markers" in page.text["markers"]
+
+
+def test_names_stay_text(hostile_page):
+    page = Page(hostile_page.read_text(encoding="utf-8"))
+    assert [tag for tag, _ in page.tags].count("script") == 1
+    assert not [name for _, attrs in page.tags for name in attrs if name.startswith("on")]
+    assert all(HOSTILE in page.text[section] for section in ("domains", "markers", "composition", "parameters"))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_browser_runs_our_script_and_no_other(hostile_page, tmp_path):
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    flags += " disable-sync dump-dom" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [
+        "chromium",
+        *(f"--{flag}" for flag in flags.split()),
+        f"--user-data-dir={tmp_path}",
+        hostile_page.as_uri(),
+    ]
+    page = Page(subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout)
+    assert ("p", {"class": "interactive"}) in page.tags  # no longer hidden
+    assert page.text[None].startswith(HOSTILE)
+
+
+@pytest.mark.parametrize("n_slices", [8, 200])
+def test_a_million_cells_of_noise_stay_under_20_mb(tmp_path, n_slices):
+    rng, n = np.random.default_rng(0), 1_000_000
+    obs = {"slice": pd.Categorical(np.arange(n) % n_slices + 100), "domain": pd.Categorical(rng.integers(0, 30, n))}
+    obs = pd.DataFrame(obs | {"domain_confidence": rng.random(n)}, index=np.arange(n).astype(str))
+    adata = ad.AnnData(obs=obs, obsm={"spatial": rng.random((n, 2))})
+    library = {"images": {"lowres": rng.random((300, 300, 3))}, "scalefactors": {"tissue_lowres_scalef": 300}}
+    adata.uns["spatial"] = {str(name + 100): library for name in range(n_slices)}
+    path = sw.report(adata, tmp_path / "report.html")
+    assert path.read_text(encoding="utf-8").count('class="tissue"') == n_slices
+    assert path.stat().st_size < 20e6
+
+
+def test_counts_on_disk_give_the_same_markers(result, tmp_path):
+    result.copy().write_h5ad(tmp_path / "a.h5ad")
+    forms = (result, ad.read_h5ad(tmp_path / "a.h5ad", backed="r"), sw.read(tmp_path / "a.h5ad", lazy=True))
+    assert len({render(data, tmp_path, overwrite=True).text["markers"] for data in forms}) == 1
+
+
+def test_refusals_write_nothing(result, tmp_path):
+    with pytest.raises(KeyError, match=r"sw\.tl\.domains"):
+        sw.report(result, tmp_path / "new" / "report.html", key="niche")
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        sw.report(result, tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text() == "mine"
