@@ -40,8 +40,8 @@ def check_cortex(path: Path) -> bool:
     adata = ad.read_h5ad(path)
     sw.tl.domains(adata, len(LAYERS))
     overlap = pd.crosstab(adata.obs["domain"], adata.obs["annotation"])[LAYERS]
-    white = overlap["WM"].idxmax()
-    top = list(sw.tl.markers(adata).query("group == @white")["names"].head(10))
+    markers = sw.tl.markers(adata)
+    top = list(markers.loc[markers["group"] == overlap["WM"].idxmax(), "names"].head(10))
     has_myelin = bool({"MBP", "MOBP"} & set(top))
     print(f"{path.stem}\n  top white-matter markers: {' '.join(top)}: {verdict(has_myelin)}")
 

@@ -13,7 +13,7 @@ from spotweave.comparison import compare, domain_labels, paired_tests, rank_tabl
 
 @pytest.fixture
 def adata():
-    return sw.datasets.simulate(200, n_genes=60, kind="cells", depth=500, batch_effect=0.8)
+    return sw.datasets.simulate(200, n_genes=60, kind="cells", depth=500, batch_effect=0.3)
 
 
 def stripes(adata, n_domains, seed):

@@ -1,3 +1,5 @@
+import pickle
+import random
 from types import SimpleNamespace
 
 import anndata as ad
@@ -154,7 +156,9 @@ def test_composition_draws_the_tables(adata):
 
 
 def test_integration_and_trajectory_share_one_umap(adata):
+    states = random.getstate(), pickle.dumps(np.random.get_bit_generator().state)
     axes = [*sw.pl.integration(adata), *sw.pl.trajectory(adata)]
+    assert (random.getstate(), pickle.dumps(np.random.get_bit_generator().state)) == states
     for ax in axes[:3]:
         np.testing.assert_allclose(np.sort(ax.collections[0].get_offsets(), 0), np.sort(adata.obsm["X_umap"], 0))
     assert [text.get_text() for text in axes[0].get_legend().texts] == list(adata.obs["slice"].cat.categories)

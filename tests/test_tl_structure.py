@@ -88,6 +88,16 @@ def test_relabel_swaps_names_and_can_write_elsewhere(adata):
     assert adata.obs["domain"].equals(before)
 
 
+@pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
+def test_work_on_a_view_leaves_its_parent_alone(adata):
+    sw.tl.markers(adata)
+    before, view = adata.copy(), adata[:300]
+    sw.tl.relabel(view, {0: 1})
+    sw.tl.hierarchy(other := adata[:300])
+    assert view.obs["domain"].nunique() == 4 and "domain_markers" not in view.uns and "domain_hierarchy" in other.uns
+    assert repr(adata) == repr(before) and adata.obs.equals(before.obs)
+
+
 def analyse(data):
     sw.tl.markers(data)
     sw.tl.spatial_genes(data)

@@ -7,10 +7,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from spotweave import tl
-from spotweave.data import Setup
-from spotweave.domains import check_request
-
+from ._baseline import check_inputs, write_clusters
 from ._preprocess import variable_genes
 
 _MAX_SCALED = 10
@@ -51,9 +48,9 @@ def leiden(
     seed
         Seed of PCA and Leiden.
     """
-    setup = _check(adata, n_domains, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
+    setup = check_inputs(adata, n_domains, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
     components = _principal_components(adata, layer, n_genes, n_components, seed)
-    _cluster(adata, components, n_domains, setup, key_added, seed)
+    write_clusters(adata, components, n_domains, setup, key_added, seed, "leiden")
 
 
 def harmony(
@@ -80,17 +77,14 @@ def harmony(
     seed
         Seed of PCA, Harmony and Leiden.
     """
-    setup = _check(adata, n_domains, layer=layer, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key)
+    setup = check_inputs(
+        adata, n_domains, layer=layer, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key
+    )
     components = _principal_components(adata, layer, n_genes, n_components, seed)
     if (batches := setup.codes(adata, setup.batch_key)).any():
         fitted = harmonypy.run_harmony(components, {"batch": batches}, "batch", random_state=seed, verbose=False)
         components = fitted.Z_corr
-    _cluster(adata, components, n_domains, setup, key_added, seed)
-
-
-def _check(adata: Any, n_domains: int, **keys: Any) -> Setup:
-    check_request(n_domains, "leiden", 1.0, adata.n_obs)
-    return Setup.resolve(adata, **keys)
+    write_clusters(adata, components, n_domains, setup, key_added, seed, "leiden")
 
 
 def _principal_components(adata: Any, layer: str | None, n_genes: int, n_components: int, seed: int) -> np.ndarray:
@@ -100,11 +94,3 @@ def _principal_components(adata: Any, layer: str | None, n_genes: int, n_compone
     spread = np.sqrt(np.where(variances > 0, variances, 1))
     values.data = np.minimum(values.data / spread[values.indices], (means / spread + _MAX_SCALED)[values.indices])
     return PCA(min(n_components, min(values.shape) - 1), svd_solver="arpack", random_state=seed).fit_transform(values)
-
-
-def _cluster(adata: Any, components: np.ndarray, n_domains: int, setup: Setup, key: str, seed: int) -> None:
-    adata.obsm[f"X_{key}"] = np.asarray(components, np.float32)
-    keys: dict[str, Any] = {"slice_key": setup.slice_key or False, "spatial_key": setup.spatial_key}
-    tl.cluster(adata, n_domains, use_rep=f"X_{key}", method="leiden", key_added=key, seed=seed, **keys)
-    if setup.layer is not None:
-        adata.uns[key]["params"]["layer"] = setup.layer

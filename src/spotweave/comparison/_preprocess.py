@@ -18,8 +18,6 @@ def variable_genes(
     adata: Any, *, layer: str | None, n_genes: int, batch_key: str | None = None, target_sum: float | None = 1e4
 ) -> sp.csr_array:
     """Spots x the `n_genes` most variable genes (Seurat v3), scaled to `target_sum` (None: the median) and logged."""
-    if hasattr(adata, "mod"):
-        raise TypeError("The baselines use one modality. Pass its AnnData, such as mdata['rna'].")
     expression = Expression.from_anndata(adata, layer)
     if expression.scale == "scaled":
         raise ValueError(f"{expression.where} holds scaled values, and this baseline needs counts. Pass layer=.")

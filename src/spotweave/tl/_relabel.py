@@ -60,9 +60,14 @@ def relabel(
     colors = {destination[i]: old_colors[i] for i in np.argsort(old.value_counts().to_numpy(), kind="stable")}
     probabilities, confidence = _merge_probabilities(table, key, old, destination)
 
-    if target in table.obs:
-        _drop_results(Labels(table, target), keep_squidpy=target == key and len(names) == len(old.categories))
+    replaces = target in table.obs
+    # Writing obs comes first: it turns a view into a table of its own, which would bring back what was dropped.
     table.obs[target] = pd.Categorical.from_codes(codes, names)
+    if replaces:
+        _drop_results(Labels(table, target), keep_squidpy=target == key and len(names) == len(old.categories))
+        table.obsm.pop(f"{target}_probabilities", None)
+        if confidence is None and f"{target}_confidence" in table.obs:
+            del table.obs[f"{target}_confidence"]
     table.uns[f"{target}_colors"] = [colors[code] for code in range(len(names))]
     if probabilities is not None:
         table.obsm[f"{target}_probabilities"] = probabilities

@@ -1,0 +1,28 @@
+"""The first and last step of every baseline."""
+
+from typing import Any
+
+import numpy as np
+
+from spotweave import tl
+from spotweave.data import Setup
+from spotweave.domains import check_request
+
+
+def check_inputs(adata: Any, n_domains: int, **keys: Any) -> Setup:
+    """Make the quick checks, and fill in the defaults of the keys."""
+    if hasattr(adata, "mod") or hasattr(adata, "tables"):
+        raise TypeError("A baseline takes one AnnData, such as mdata['rna'] or sdata['table'].")
+    check_request(n_domains, "leiden", 1.0, adata.n_obs)
+    return Setup.resolve(adata, **keys)
+
+
+def write_clusters(
+    adata: Any, embedding: np.ndarray, n_domains: int, setup: Setup, key: str, seed: int, method: str
+) -> None:
+    """Store an embedding as ``obsm["X_<key>"]``, and its clusters as ``obs[key]``."""
+    adata.obsm[f"X_{key}"] = np.asarray(embedding, np.float32)
+    keys: dict[str, Any] = {"slice_key": setup.slice_key or False, "spatial_key": setup.spatial_key}
+    tl.cluster(adata, n_domains, use_rep=f"X_{key}", method=method, key_added=key, seed=seed, **keys)
+    if setup.layer is not None:
+        adata.uns[key]["params"]["layer"] = setup.layer
