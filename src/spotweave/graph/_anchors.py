@@ -2,13 +2,14 @@
 
 import numpy as np
 
-# Larger sets are searched as interleaved parts of this size, so the cost is linear in the spots.
-PART_SIZE = 8192
+# Larger sets are searched as interleaved parts, so the cost is linear in the spots.
+_LARGEST_WHOLE = 8192
+_PART_SIZE = 2048
 
 
 def interleaved(n: int) -> list[np.ndarray]:
-    """The fewest parts of at most `PART_SIZE` rows. In canonical order, each covers the whole slice evenly."""
-    n_parts = -(-n // PART_SIZE)
+    """The rows as one part or, if they are many, several. In canonical order, each covers a slice evenly."""
+    n_parts = 1 if n <= _LARGEST_WHOLE else -(-n // _PART_SIZE)
     return [np.arange(part, n, n_parts) for part in range(n_parts)]
 
 

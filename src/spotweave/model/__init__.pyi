@@ -2,4 +2,4 @@ from ._base import DomainModel as DomainModel
 from ._base import load as load
 from ._dmgcn import DMGCN
 from ._spectral import Spectral
-from ._sthgcl import STHGCL
+from ._sthgcl import STHGCL as STHGCL

@@ -104,10 +104,9 @@ class STHGCLModule(nn.Module):
             return self.frozen_genes
         if self.mlp is not None:
             return self.mlp(self.genes).expand(2, -1, -1)
-        spots, layers = free, [self.genes]
+        layers: list[Tensor] = [self.genes]
         for depth in range(1, self.n_layers + 1):
-            if depth > 1:
-                spots = graphs.spot_gene(layers[-2])
+            spots = free if depth == 1 else graphs.spot_gene(layers[-2])
             received = graphs.message_weight * graphs.spot_gene(spots, transpose=True)
             layers.append(functional.dropout(received, self.dropout, self.training))
         genes, weights = torch.stack(layers), self.layer_logits.softmax(0)[:, None, None]

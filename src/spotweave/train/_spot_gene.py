@@ -140,8 +140,8 @@ class Steps:
         targets = torch.as_tensor(self.graph.targets[rows].toarray())
         weights = self._weights(rows, targets.sign(), turns, rng)
         triplets = np.empty((3, 0), int) if self.triplets is None else self.triplets.draw(core, rng)
-        decoded, batches, triplets = (torch.as_tensor(v).long() for v in (decoded, self.graph.batches[rows], triplets))
-        return Step(graphs, decoded, batches, targets, weights, triplets)
+        batches = torch.as_tensor(self.graph.batches[rows]).long()
+        return Step(graphs, torch.as_tensor(decoded), batches, targets, weights, torch.as_tensor(triplets))
 
     def _weights(self, rows: np.ndarray, is_edge: torch.Tensor, turns: int, rng: np.random.Generator) -> torch.Tensor:
         """Weights under which the squared errors of these spots estimate equation 9 without bias."""

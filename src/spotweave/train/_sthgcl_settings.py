@@ -51,6 +51,7 @@ class Settings(CheckedSettings):
         "l2_weight": 1e-3,
         "triplet_weight": 1.0,
         "triplet_space": "expression",
+        "resolution": 1.5,
         "n_partners": None,
     }
 

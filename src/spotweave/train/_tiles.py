@@ -38,7 +38,7 @@ class Tiles:
         epoch, batch = divmod(step, self.n_batches)
         strata = np.arange(len(self._borders) - 1).reshape(-1, self.n_batches)
         tiles = np.random.default_rng([self._seed, epoch]).permuted(strata, axis=1)[:, batch]
-        return np.concatenate([np.arange(self._borders[tile], self._borders[tile + 1]) for tile in tiles])
+        return np.concatenate([np.arange(*self._borders[tile : tile + 2]) for tile in tiles])
 
 
 def with_halo(graph: sp.csr_array, rows: np.ndarray, hops: int) -> np.ndarray:
