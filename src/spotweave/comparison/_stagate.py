@@ -6,13 +6,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from spotweave import tl
 from spotweave.data import Layout, Setup
 from spotweave.graph import edge_lengths, mean_operator, mutual_neighbors, spatial_graph
 from spotweave.module._stagate import AttentionAutoencoder
 from spotweave.train import fit, seeded
 
-from ._baseline import check_inputs as _check
+from ._baseline import check_inputs, write_clusters
 from ._preprocess import variable_genes
 
 _WIDTHS = 512, 30
@@ -66,12 +65,12 @@ def stagate(
     seed
         Seed of the network and the mixture.
     """
-    setup = _check(adata, n_domains, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
+    setup = check_inputs(adata, n_domains, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
     layout, module = _build(adata, setup, n_genes, n_neighbors, 0.0, seed)
     no_triplets = torch.zeros((3, 0), dtype=torch.long)
-    options = {"max_epochs": max_epochs, "accelerator": accelerator, "progress_bar": progress_bar, "seed": seed}
-    fit(module, lambda step, rng: no_triplets, **options, **_TRAINING)
-    _cluster(adata, _embedding(module)[layout.rank], n_domains, setup, key_added, seed, "mclust")
+    run = _TRAINING | {"accelerator": accelerator, "progress_bar": progress_bar}
+    fit(module, lambda step, rng: no_triplets, max_epochs=max_epochs, seed=seed, **run)
+    write_clusters(adata, _embedding(module)[layout.rank], n_domains, setup, key_added, seed, "mclust")
 
 
 def staligner(
@@ -112,7 +111,9 @@ def staligner(
     """
     if n_mutual < 1:
         raise ValueError(f"n_mutual must be at least 1, not {n_mutual}.")
-    setup = _check(adata, n_domains, layer=layer, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key)
+    setup = check_inputs(
+        adata, n_domains, layer=layer, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key
+    )
     layout, module = _build(adata, setup, n_genes, n_neighbors, margin, seed)
     renewals = {max_epochs * index // _ROUNDS for index in range(_ROUNDS // 2, _ROUNDS)}
     triplets = torch.zeros((3, 0), dtype=torch.long)
@@ -124,7 +125,7 @@ def staligner(
         return triplets
 
     fit(module, draw, max_epochs=max_epochs, accelerator=accelerator, progress_bar=progress_bar, seed=seed, **_TRAINING)
-    _cluster(adata, _embedding(module)[layout.rank], n_domains, setup, key_added, seed, "mclust")
+    write_clusters(adata, _embedding(module)[layout.rank], n_domains, setup, key_added, seed, "mclust")
 
 
 def aligning_triplets(embedding: np.ndarray, batches: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -159,9 +160,3 @@ def _usual_neighbors(layout: Layout) -> int:
 @torch.no_grad()
 def _embedding(module: AttentionAutoencoder) -> np.ndarray:
     return module.encode()[0].cpu().numpy()
-
-
-def _cluster(adata: Any, z: np.ndarray, n_domains: int, setup: Setup, key: str, seed: int, method: str) -> None:
-    adata.obsm[f"X_{key}"] = z
-    keys: dict[str, Any] = {"slice_key": setup.slice_key or False, "spatial_key": setup.spatial_key}
-    tl.cluster(adata, n_domains, use_rep=f"X_{key}", method=method, key_added=key, seed=seed, **keys)

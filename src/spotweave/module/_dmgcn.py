@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import normalize, softplus
 
 from ._sparse import SparseOperator
-from ._zinb import ZINBDecoder, zinb_loss
+from ._zinb import ZINBDecoder
 
 _ATTENTION_WIDTH = 16
 
@@ -103,8 +103,8 @@ def consistency_loss(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 class DMGCNModule(nn.Module):
     """Four graph convolutional networks, attention over their views, a discriminator and a ZINB decoder.
 
-    ``weights`` holds the factors on the losses ``"zinb"``, ``"contrastive"`` (a mean over spots) and
-    ``"consistency"``.
+    ``weights`` holds the factors on the losses ``"zinb"``, ``"contrastive"`` (a mean over spots),
+    ``"consistency"`` and ``"penalty"``.
     """
 
     def __init__(
@@ -167,7 +167,7 @@ class DMGCNModule(nn.Module):
         return (softplus(-logits[:, 0]) + softplus(logits[:, 1])).mean()
 
     def forward(self, step: Step) -> dict[str, torch.Tensor]:
-        """The three losses of a step, and their weighted sum as ``"loss"``."""
+        """The losses of a step, and their weighted sum as ``"loss"``."""
         n, received, shared, contrastive = step.n_spots, [], [], []
         for name, graph in [("spatial", step.spatial), ("feature", step.feature)]:
             values = graph.operator(self.messages(name, graph.inputs))
@@ -178,8 +178,9 @@ class DMGCNModule(nn.Module):
             contrastive.append(self.contrastive_loss(real, fake, graph.operator, n))
         latent, _ = self.fuse(*received)
         terms = {
-            "zinb": zinb_loss(step.counts, *self.decoder(latent, step.batches, step.log_sizes)),
+            "zinb": self.decoder(latent, step.batches).loss(step.counts, step.log_sizes),
             "contrastive": torch.stack(contrastive).mean(),
             "consistency": consistency_loss(*shared),
+            "penalty": self.decoder.penalty(),
         }
         return {"loss": torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()} | terms

@@ -21,6 +21,7 @@ _N_COMPONENTS = 30
 _TARGET_SUM = 1e4
 _MOST_SCALED = 10
 _PATIENCE = 15
+_USEFUL_SPOTS, _USEFUL_ENTRIES = 4096, 2**18
 # Float32 arrays that a step holds for the backward pass, for each decoded entry and each unit of an encoded spot.
 _BYTES_PER_ENTRY, _BYTES_PER_UNIT = 80, 80
 
@@ -53,15 +54,16 @@ def learn(
 
     batch_size, n_decoded = _step_sizes(tissue, settings, plan, data.inputs.shape[1], targets.shape[1])
     loss_weights = {name: getattr(settings, f"{name}_weight") for name in ("zinb", "contrastive", "consistency")}
+    loss_weights["penalty"] = settings.decoder_penalty / (len(layout) * targets.shape[1])
     if settings.contrastive_reduction == "sum":
         loss_weights["contrastive"] *= len(layout)
     with seeded(seed):
         module = _build(settings, data.inputs.shape[1], targets.shape[1], layout.batches.max() + 1, loss_weights)
     if settings.init == "smoother":
         module.start_as_smoother(torch.as_tensor(_batch_means(targets, sizes, layout.batches)))
-    steps = Steps(data, tissue, targets, sizes, batch_size=batch_size, n_decoded=n_decoded, seed=seed)
-    options = {"max_epochs": plan.max_epochs, "lr": plan.lr, "weight_decay": plan.weight_decay, "seed": seed}
-    history = fit(module, steps, tolerance=plan.tolerance, patience=_PATIENCE, **options, **run)
+    steps = Steps(data, targets, sizes, layout.batches, batch_size=batch_size, n_decoded=n_decoded, seed=seed)
+    run |= {"max_epochs": plan.max_epochs, "lr": plan.lr, "weight_decay": plan.weight_decay, "seed": seed}
+    history = fit(module, steps, tolerance=plan.tolerance, patience=_PATIENCE, **run)
 
     latent, fitted["attention"] = data.encode(module)
     module.decoder.calibrate(torch.from_numpy(latent[layout.sample(20_000)]))
@@ -77,17 +79,34 @@ def place(tissue: Tissue, settings: Settings, fitted: dict[str, Any]) -> tuple[n
 
 @torch.no_grad()
 def denoise(
-    settings: Settings, fitted: dict[str, Any], latent: np.ndarray, batches: np.ndarray | None, genes: np.ndarray
+    tissue: Tissue,
+    settings: Settings,
+    fitted: dict[str, Any],
+    latent: np.ndarray,
+    rows: np.ndarray,
+    genes: np.ndarray,
+    *,
+    known_batches: bool,
 ) -> np.ndarray:
-    """Expected counts at the median library size. Spots of no training batch (None) get the average batch's."""
+    """Expected counts at the median library size, shape (rows, genes)."""
     decoder, columns = _restore(settings, fitted).decoder, np.searchsorted(fitted["genes"], genes)
-    bias, result = decoder.batch_bias[:, columns], np.empty((len(latent), len(genes)), np.float32)
-    step = 2**20 // max(len(genes), settings.n_hidden) + 1
-    for rows in (slice(start, start + step) for start in range(0, len(latent), step)):
-        own = bias.exp().mean(0).log() if batches is None else bias[batches[rows]]
-        result[rows] = decoder.expected(torch.from_numpy(latent[rows]), own, torch.from_numpy(columns)).numpy()
-    if "to_counts" in fitted:
-        result *= fitted["to_counts"][columns]
+    result, step = np.empty((len(rows), len(genes)), np.float32), 2**20 // max(len(genes), settings.n_hidden) + 1
+    counts, log_sizes, empty = (
+        _counts(tissue, genes),
+        np.log(tissue.sizes),
+        tissue.expression.empty[tissue.layout.order],
+    )
+    for start in range(0, len(rows), step):
+        spots = rows[start : start + step]
+        batches = torch.from_numpy(tissue.layout.batches[spots]) if known_batches else None
+        prior = decoder(torch.from_numpy(latent[spots]), batches, torch.from_numpy(columns))
+        rates = prior.expected_rate().numpy()
+        if "to_counts" in fitted:
+            rates *= fitted["to_counts"][columns]
+        else:
+            seen = prior.posterior_rate(torch.from_numpy(counts[spots].toarray()), torch.from_numpy(log_sizes[spots]))
+            rates = np.where(tissue.expression.present[genes] & ~empty[spots, None], seen.numpy(), rates)
+        result[start : start + step] = rates
     return result
 
 
@@ -147,10 +166,14 @@ def _batch_means(targets: sp.csr_array, sizes: np.ndarray, batches: np.ndarray) 
 
 
 def _step_sizes(tissue: Tissue, settings: Settings, plan: Plan, n_inputs: int, n_genes: int) -> tuple[int, int]:
-    """Spots to encode and to decode in a step. Left open, each takes as many as half the memory budget allows."""
+    """Spots to encode and to decode in a step. Unless set, each may take half the memory budget."""
     per_spot = _BYTES_PER_UNIT * (settings.n_hidden + settings.n_latent) + 32 * n_inputs
     batch_size = plan.batch_size or max(64, tissue.budget // (2 * per_spot))
     entries = plan.decoded_entries or tissue.budget // (2 * _BYTES_PER_ENTRY)
+    if settings.inputs == "components":
+        # Larger steps than these cost more and learn no more.
+        batch_size = plan.batch_size or min(batch_size, _USEFUL_SPOTS)
+        entries = plan.decoded_entries or min(entries, _USEFUL_ENTRIES)
     return batch_size, min(batch_size, max(16, entries // n_genes))
 
 

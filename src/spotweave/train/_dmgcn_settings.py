@@ -25,6 +25,7 @@ class Settings(CheckedSettings):
     contrastive_weight: float = 0.01
     contrastive_reduction: Literal["mean", "sum"] = "mean"
     consistency_weight: float = 0.1
+    decoder_penalty: float = 500.0
 
     MAY_BE_ZERO = ("feature_smoothing",)
     PAPER: ClassVar[dict[str, Any]] = {
@@ -40,6 +41,7 @@ class Settings(CheckedSettings):
         "contrastive_weight": 1.0,
         "contrastive_reduction": "sum",
         "consistency_weight": 10.0,
+        "decoder_penalty": 0.0,
     }
 
     def __post_init__(self) -> None:
@@ -53,17 +55,15 @@ class Plan(CheckedSettings):
     """The keywords of `spotweave.model.DMGCN.train` that depend on the preset."""
 
     max_epochs: int = 100
-    lr: float = 0.005
+    lr: float = 0.003
     weight_decay: float = 0.0
     tolerance: float = 1e-3
-    batch_size: int | None = 4096
-    decoded_entries: int | None = 2**18
+    batch_size: int | None = None
+    decoded_entries: int | None = None
 
     PAPER: ClassVar[dict[str, Any]] = {
         "max_epochs": 500,
         "lr": 1e-3,
         "weight_decay": 5e-4,
         "tolerance": 0.0,
-        "batch_size": None,
-        "decoded_entries": None,
     }

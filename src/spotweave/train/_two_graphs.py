@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from spotweave.data import Tissue
 from spotweave.module._dmgcn import DMGCNModule, Neighborhood, Step
 from spotweave.module._sparse import SparseOperator
 
@@ -85,10 +84,8 @@ class Steps:
     ----------
     data
         The inputs and graphs.
-    tissue
-        The data, for the batch of each spot.
-    targets, sizes
-        The expression to reconstruct, and each spot's factor on its mean.
+    targets, sizes, batches
+        The expression to reconstruct, and each spot's library size and batch.
     batch_size, n_decoded
         Most spots that a step encodes, and most of those that it decodes.
     seed
@@ -98,16 +95,16 @@ class Steps:
     def __init__(
         self,
         data: TwoGraphs,
-        tissue: Tissue,
         targets: sp.csr_array,
         sizes: np.ndarray,
+        batches: np.ndarray,
         *,
         batch_size: int,
         n_decoded: int,
         seed: int,
     ) -> None:
         self.data, self.targets, self.n_decoded = data, targets, n_decoded
-        self.batches, self.log_sizes = tissue.layout.batches.astype(np.int64), np.log(sizes)
+        self.batches, self.log_sizes = batches, np.log(sizes)
         self.totals = targets.sum(1)
         self.tiles = Tiles(len(sizes), batch_size, tile_size=256, seed=seed)
         self.shuffled = data.inputs[np.random.default_rng(seed).permutation(len(sizes))]
@@ -138,6 +135,6 @@ class Steps:
         """One spot from each stratum of depth, on which a spot's loss mostly depends: that steadies the loss curve."""
         by_depth = np.argsort(totals, kind="stable")
         # Empty spots say nothing about expression, but batch norm needs two rows.
-        by_depth = by_depth[-max(np.count_nonzero(totals), 2) :]
+        by_depth = by_depth[-max(int(np.count_nonzero(totals)), 2) :]
         borders = np.unique(np.arange(self.n_decoded + 1) * len(by_depth) // self.n_decoded)
         return by_depth[rng.integers(borders[:-1], borders[1:])]
