@@ -16,6 +16,7 @@ import pandas as pd
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from scvi.train import Trainer
 from tqdm.auto import tqdm
@@ -89,22 +90,10 @@ def fit(
     optimizer = partial(optimizer or partial(torch.optim.Adam, weight_decay=weight_decay, fused=True), lr=lr)
     plan = _Plan(module.train(), draw, optimizer, schedule, max_epochs, tolerance, patience, progress_bar, seed)
     with _contained() as folder:
-        build = partial(
-            Trainer,
-            accelerator=accelerator,
-            devices=devices if isinstance(devices, int | str) else list(devices),
-            max_epochs=1,  # Lightning's epochs cost more than a small step does, so the plan counts its own.
-            gradient_clip_val=max_grad_norm,
-            default_root_dir=folder,
-            benchmark=None,
-            logger=False,
-            enable_progress_bar=False,
-            use_distributed_sampler=False,
-            plugins=[LightningEnvironment()],  # Inside a cluster job, Lightning would wait for the job's other tasks.
-        )
-        trainer = build()
+        options = {"gradient_clip_val": max_grad_norm, "default_root_dir": folder}
+        trainer = _trainer(accelerator, devices, **options)
         if trainer.num_devices > 1:
-            trainer = build(strategy=LocalDataParallel(folder))
+            trainer = _trainer(accelerator, devices, strategy=LocalDataParallel(folder), **options)
         plan.steps_per_epoch = -(-steps_per_epoch // trainer.num_devices)
         on_gpu = trainer.strategy.root_device.type == "cuda" and trainer.num_devices == 1
         try:
@@ -123,6 +112,32 @@ def fit(
         raise FloatingPointError(f"Training diverged in epoch {len(table)}. Train again with an lr below {lr}.")
     table.columns = ["train_loss" if key == "loss" else f"{key}_train" for key in table]
     return {name: table[[name]] for name in table}
+
+
+def count_devices(accelerator: str, devices: int | Sequence[int] | str) -> int:
+    """How many devices would train. Call it before long preparations: it refuses hardware that is not there."""
+    with _contained():
+        return _trainer(accelerator, devices).num_devices
+
+
+def _trainer(accelerator: str, devices: int | Sequence[int] | str, **options: Any) -> Trainer:
+    try:
+        return Trainer(
+            accelerator=accelerator,
+            devices=devices if isinstance(devices, int | str) else list(devices),
+            max_epochs=1,  # Lightning's epochs cost more than a small step does, so the plan counts its own.
+            benchmark=None,
+            logger=False,
+            enable_progress_bar=False,
+            use_distributed_sampler=False,
+            plugins=[LightningEnvironment()],  # Inside a cluster job, Lightning would wait for the job's other tasks.
+            **options,
+        )
+    except MisconfigurationException as error:
+        raise ValueError(
+            f"Cannot train with accelerator={accelerator!r} and devices={devices!r}: {error} "
+            "Ask for hardware that this machine has, such as accelerator='cpu' and devices=1."
+        ) from None
 
 
 class _Plan(LightningModule):

@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, get_args
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class CheckedSettings:
@@ -37,7 +39,8 @@ class CheckedSettings:
         names = [field.name for field in fields(cls)]
         if unknown := sorted(overrides.keys() - names):
             raise TypeError(f"This model has no setting {unknown[0]!r}. Choose among {names}.")
-        return cls(**(cls.PAPER if preset == "paper" else {}) | overrides)
+        plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in overrides.items()}
+        return cls(**(cls.PAPER if preset == "paper" else {}) | plain)
 
     @classmethod
     def among(cls, options: dict[str, Any]) -> Self:

@@ -116,8 +116,9 @@ class Steps:
             self._whole = self.whole()
 
     def whole(self) -> Graphs:
-        """The graphs on all spots."""
-        return self._whole or self._graphs(None, self.n_spots, self.graph.adjacency, self.spatial)
+        """The graphs on all spots, on the CPU wherever training has moved them."""
+        graphs = self._whole or self._graphs(None, self.n_spots, self.graph.adjacency, self.spatial)
+        return graphs._replace(spot_gene=graphs.spot_gene.cpu(), spatial=graphs.spatial.cpu())
 
     def _graphs(self, spots: torch.Tensor | None, n_core: int, edges: sp.csr_array, spatial: sp.csr_array) -> Graphs:
         message_weight = self.n_spots / edges.shape[0] / len(self.graph.parts)

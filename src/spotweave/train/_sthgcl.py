@@ -14,7 +14,7 @@ from spotweave.graph import interleaved, mean_operator, slice_pairs, spatial_gra
 from spotweave.module._sthgcl import STHGCLModule
 from spotweave.spectral import Projection
 
-from ._fit import fit, seeded
+from ._fit import count_devices, fit, seeded
 from ._row_adam import RowAdam
 from ._spot_gene import MOST_TURNS, SpotGeneGraph, Steps
 from ._sthgcl_settings import Plan, Settings
@@ -37,6 +37,7 @@ def learn(
 
     ``run`` holds the keywords of `fit` that say where it runs.
     """
+    n_devices = count_devices(run["accelerator"], run["devices"])
     fitted: dict[str, Any] = {"plan": vars(plan)}
     if settings.init == "spectral" or "spatial" in (settings.gene_selection, settings.triplet_space):
         projection = Projection.fit(tissue.expression, tissue.layout, settings.n_latent, settings.n_genes)
@@ -49,7 +50,7 @@ def learn(
     else:
         options: dict[str, Any] = {"flavor": settings.gene_selection, "min_spots": settings.min_spots}
         fitted["genes"] = variable_genes(tissue, settings.n_genes, **options)
-    latent, history = _optimize(tissue, settings, fitted, **run)
+    latent, history = _optimize(tissue, settings, fitted, n_devices, **run)
     return latent, fitted, history
 
 
@@ -65,7 +66,9 @@ def build_module(settings: Settings, *sizes: int, sparse: bool = False) -> STHGC
     return STHGCLModule(*sizes, sparse=sparse, **{name: getattr(settings, name) for name in names})
 
 
-def _optimize(tissue: Tissue, settings: Settings, fitted: dict[str, Any], **run: Any) -> tuple[np.ndarray, Any]:
+def _optimize(
+    tissue: Tissue, settings: Settings, fitted: dict[str, Any], n_devices: int = 1, **run: Any
+) -> tuple[np.ndarray, Any]:
     """Fit the spots, and add to ``fitted`` whatever it lacks."""
     layout, plan, is_new = tissue.layout, dict(fitted["plan"]), "state" in fitted
     seed, batch_size, anneal = plan["seed"], plan.pop("batch_size"), plan.pop("anneal")
@@ -91,7 +94,7 @@ def _optimize(tissue: Tissue, settings: Settings, fitted: dict[str, Any], **run:
     n_steps = steps.tiles.n_batches
 
     # NCCL cannot average sparse gradients.
-    sparse = n_steps > 1 and run.get("devices", 1) == 1
+    sparse = n_steps > 1 and n_devices == 1
     with seeded(seed), torch.no_grad():
         module = build_module(settings, *values.shape, layout.batches.max() + 1, sparse=sparse).eval()
         if is_new:
