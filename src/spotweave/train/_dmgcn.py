@@ -14,7 +14,7 @@ from spotweave.module._dmgcn import DMGCNModule
 from spotweave.spectral import Projection
 
 from ._dmgcn_settings import Plan, Settings
-from ._fit import fit, seeded
+from ._fit import count_devices, fit, seeded
 from ._two_graphs import Steps, TwoGraphs
 
 _N_COMPONENTS = 30
@@ -33,6 +33,7 @@ def learn(
     layout, n_columns = tissue.layout, len(tissue.expression.names)
     if len(layout) < 2:
         raise ValueError("DMGCN needs at least two spots. Check the filter that made the data.")
+    count_devices(run["accelerator"], run["devices"])
     fitted: dict[str, Any] = {"seed": seed}
     genes = None
     if settings.inputs != "components":

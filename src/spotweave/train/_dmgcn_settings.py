@@ -67,3 +67,8 @@ class Plan(CheckedSettings):
         "weight_decay": 5e-4,
         "tolerance": 0.0,
     }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch_size is not None and self.batch_size < 3:
+            raise ValueError(f"batch_size must be at least 3, for the decoder's batch norm, not {self.batch_size}.")
