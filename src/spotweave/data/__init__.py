@@ -4,7 +4,7 @@ from ._expression import Expression, Reference, normalize
 from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget, progress
 from ._setup import Setup, main_table, resolve_table
 from ._spots import read_codes, read_coordinates, resolve_slice_key
-from ._tissue import Layout, Tissue
+from ._tissue import Layout, Tissue, spread
 from ._variable import variable_genes
 
 __all__ = [
@@ -23,5 +23,6 @@ __all__ = [
     "read_coordinates",
     "resolve_slice_key",
     "resolve_table",
+    "spread",
     "variable_genes",
 ]

@@ -65,7 +65,7 @@ def resolve_slice_key(adata: Any, slice_key: str | Literal[False] | None = None)
         for key, column in adata.obs.items()
         if str(key).lower() in _SLICE_COLUMNS
         or key == region_key
-        or (len(libraries) > 1 and column.dtype.kind == "O" and libraries.issuperset(map(str, column.unique())))
+        or (len(libraries) > 1 and column.dtype.kind == "O" and _names_libraries(column, libraries))
     ]
     # `batch` is anndata's customary label for concatenated objects, but too vague to contradict a better name.
     keys = [key for key in named or ["batch"] if key in adata.obs and adata.obs[key].nunique() > 1]
@@ -83,3 +83,11 @@ def resolve_slice_key(adata: Any, slice_key: str | Literal[False] | None = None)
         )
     logger.warning("Using obs[%r] as slice_key: %d slices.", keys[0], adata.obs[keys[0]].nunique())
     return keys[0]
+
+
+def _names_libraries(column: pd.Series, libraries: set[str]) -> bool:
+    """Whether a column holds library names. Some suffice, unless they are mere numbers, as cluster labels are too."""
+    values = set(map(str, column.unique()))
+    return values == libraries or (
+        values < libraries and not all(value.isdigit() and len(value) < 4 for value in values)
+    )

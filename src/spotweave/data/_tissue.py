@@ -14,7 +14,6 @@ from ._setup import Setup, main_table
 from ._views import read_view
 
 _CURVE_BITS = 14
-_TILE = 256
 
 
 @dataclass
@@ -31,6 +30,8 @@ class Layout:
         Coordinates in the user's unit, measured from the corner of each slice.
     slices, batches, groups
         Codes from 0, numbered in order of appearance. The spots of a slice are contiguous.
+    correct_batches
+        False if the user asked for no batch correction, also between these spots and a model's training data.
     edges
         The user's own spatial graph, if any.
     graphs
@@ -42,6 +43,7 @@ class Layout:
     slices: np.ndarray
     batches: np.ndarray
     groups: np.ndarray
+    correct_batches: bool = True
     edges: sp.csr_array | None = None
     graphs: dict[int, sp.csr_array] = field(default_factory=dict)
 
@@ -63,7 +65,13 @@ class Layout:
         codes = (slices, setup.codes(data, setup.batch_key), setup.codes(data, setup.group_key))
         slices, batches, groups = (pd.factorize(values[order])[0].astype(np.int32) for values in codes)
         edges = setup.graph(data)
-        return cls(order, xy[order], slices, batches, groups, None if edges is None else edges[order][:, order])
+        edges = None if edges is None else edges[order][:, order]
+        return cls(order, xy[order], slices, batches, groups, setup.correct_batches, edges)
+
+    def batch_rows(self, most: int) -> list[np.ndarray]:
+        """For each batch, up to ``most`` of its spots, spread evenly over it."""
+        by_batch = np.split(np.argsort(self.batches, kind="stable"), np.bincount(self.batches).cumsum()[:-1])
+        return [rows[spread(len(rows), most)] for rows in by_batch]
 
     def describes(self, data: Any, setup: Setup) -> bool:
         """Whether the rows of the data still lie where they did when this layout was read."""
@@ -90,16 +98,12 @@ class Layout:
         ends = np.bincount(self.slices).cumsum().tolist()
         return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
-    def sample(self, size: int) -> np.ndarray:
+    def sample(self, size: int, tile: int = 256) -> np.ndarray:
         """About ``size`` spots, ascending, as compact tiles spread evenly over all slices; all if there are no more."""
         if len(self) <= size:
             return np.arange(len(self))
-        tile = min(_TILE, max(16, size // (2 * len(self.slice_rows))), size)
-        n_tiles = size // tile
-        # Jitter by the golden ratio, or the tiles could fall on the same part of every slice.
-        offsets = np.arange(n_tiles) * 0.6180339887 % 1 * (len(self) / n_tiles - tile)
-        starts = (np.arange(n_tiles) * len(self) / n_tiles + offsets).astype(int)
-        return np.unique(starts[:, None] + np.arange(tile))
+        tile = min(tile, max(tile // 4, size // (2 * len(self.slice_rows))), size)
+        return (tile * spread(len(self) // tile, size // tile)[:, None] + np.arange(tile)).ravel()
 
 
 @dataclass
@@ -176,6 +180,15 @@ class Tissue:
         for values in (layout.xy, layout.slices, layout.batches, *signatures, *edges):
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()
+
+
+def spread(n: int, most: int) -> np.ndarray:
+    """Up to ``most`` of the positions below ``n``, one from each of as many equal ranges."""
+    if n <= most:
+        return np.arange(n)
+    # Jitter by the golden ratio, or the choice could keep step with a grid or with slices of equal size.
+    borders = np.arange(most + 1) * n // most
+    return borders[:-1] + (np.arange(most) * 0.6180339887 % 1 * np.diff(borders)).astype(int)
 
 
 def _curve_position(unit: np.ndarray) -> np.ndarray:

@@ -1,5 +1,19 @@
 """From an embedding to domains: arrays in, arrays out."""
 
-from ._fit import METHODS, Classifier, Domains, assign_domains, check_request, fit_domains
+from ._batches import batch_shifts
+from ._classifier import Classifier
+from ._fit import METHODS, Domains, check_request, find_domains
+from ._record import as_labels, write_domains
+from ._smoothing import Smoother
 
-__all__ = ["METHODS", "Classifier", "Domains", "assign_domains", "check_request", "fit_domains"]
+__all__ = [
+    "METHODS",
+    "Classifier",
+    "Domains",
+    "Smoother",
+    "as_labels",
+    "batch_shifts",
+    "check_request",
+    "find_domains",
+    "write_domains",
+]

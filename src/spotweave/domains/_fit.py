@@ -1,86 +1,108 @@
-"""The domain stage."""
+"""The domain stage: from a field to exactly K domains with probabilities."""
 
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
-from sklearn.cluster import KMeans
 
-from spotweave.graph import communities, mean_operator, nearest_neighbors, neighbor_graph, spatial_graph
+from spotweave.data import spread
 
-from ._mixture import fit_mixture, log_likelihoods, moments
+from . import _classic
+from ._classifier import Classifier
+from ._mixture import one_hot
+from ._number import score_numbers
+from ._search import search
 
-METHODS = ("search", "kmeans", "mclust", "leiden")
-
-
-@dataclass
-class Classifier:
-    means: np.ndarray
-    covariance: np.ndarray
+_CLASSIC = {"kmeans": _classic.kmeans, "mclust": _classic.mclust, "leiden": _classic.leiden}
+METHODS = ("search", *_CLASSIC)
+MOST_DOMAINS = 200
+_CLASSIC_SPOTS = 50_000
 
 
 @dataclass
 class Domains:
+    """Domains of some spots, in canonical order.
+
+    Attributes
+    ----------
+    probabilities, confidence
+        Shapes (spots, K) and (spots,). A spot's domain is its likeliest one.
+    classifier
+        The rule that labels other spots.
+    scores
+        If K was chosen automatically, the ``score`` of each ``n_domains``.
+    """
+
     probabilities: np.ndarray
     confidence: np.ndarray
     classifier: Classifier
     scores: pd.DataFrame | None = None
 
+    @classmethod
+    def assign(cls, classifier: Classifier, field: np.ndarray) -> "Domains":
+        """Label spots by a rule. Not every domain need occur among them."""
+        probabilities = classifier.probabilities(field)
+        return cls(probabilities, classifier.confidence(field, probabilities), classifier)
 
-def check_request(n_domains, method, smoothing, n_spots):
+
+def check_request(n_domains: object, method: str, smoothing: float, n_spots: int, seed: object = 0) -> None:
+    """Refuse a request that cannot be met, before any work."""
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
-    if n_domains != "auto" and n_domains > n_spots:
-        raise ValueError(f"n_domains={n_domains} exceeds the {n_spots} spots. Ask for fewer.")
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    if not 0 <= smoothing <= 100:
+        raise ValueError(f"smoothing is a factor from 0 to 100 (1 is the learned amount), not {smoothing!r}.")
+    if smoothing != 1 and method != "search":
+        raise ValueError(f"smoothing= acts only on the search. Leave it out, or use method='search', not {method!r}.")
+    if n_domains == "auto":
+        if n_spots < 30:
+            raise ValueError(f"{n_spots} spots are too few to choose the number of domains. Give n_domains.")
+    elif isinstance(n_domains, bool) or not isinstance(n_domains, Integral) or int(n_domains) < 1:
+        raise ValueError(f"n_domains must be a whole number of at least 1, or 'auto', not {n_domains!r}.")
+    elif int(n_domains) > n_spots:
+        raise ValueError(f"n_domains={n_domains} exceeds the {n_spots} spots. Ask for fewer domains.")
+    elif int(n_domains) > MOST_DOMAINS:
+        raise ValueError(f"n_domains={n_domains} exceeds the limit of {MOST_DOMAINS}. Split fewer with restrict_to=.")
 
 
-def fit_domains(z, layout, n_domains, *, method="search", smoothing=1.0, seed=0):
-    z = (z - z.mean(0)).astype(float)
-    k, scores = n_domains, None
-    if k == "auto":
-        k, scores = 5, pd.DataFrame({"n_domains": [4, 5, 6], "score": [0.1, 0.3, 0.2]})
-    hot, rng = np.eye(k), np.random.default_rng(seed)
-
-    def mixture(v):
-        start = KMeans(k, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit_predict(v)
-        return fit_mixture(v, hot[start], lambda w: np.log(w.mean(0) + 1e-9), 60)
-
-    def lead(x, n):
-        return x @ np.linalg.eigh(x.T @ x)[1][:, ::-1][:, :n]
-
-    if method == "kmeans":
-        w = hot[KMeans(k, n_init=10, random_state=seed).fit_predict(z)]
-    elif method == "mclust":
-        w = min((mixture(z) for _ in range(3)), key=lambda w: np.linalg.slogdet(moments(z, w)[1])[1])
-    elif method == "leiden":
-        graph, low, high = neighbor_graph(nearest_neighbors(z, 15)), 1e-3, 10
-        for _ in range(15):
-            labels = communities(graph, r := (low * high) ** 0.5, seed=seed)
-            if labels.max() + 1 == k:
-                break
-            low, high = (r, high) if labels.max() < k else (low, r)
-        w = hot[labels % k]
+def find_domains(field: np.ndarray, n_domains: int | Literal["auto"], *, method: str, seed: int) -> Domains:
+    """Fit on an even sample of a field, shape (spots, dimensions), and label every spot. Domain 0 is the largest."""
+    scores = score_numbers(field, seed) if n_domains == "auto" else None
+    k = int(n_domains) if scores is None else int(scores["n_domains"][scores["score"].idxmax()])
+    # The field is smooth, so neighbours repeat each other and a sample loses little.
+    size = max(3000, 400 * k, min(len(field) // 10, 20_000)) if method == "search" else _CLASSIC_SPOTS
+    rows = spread(len(field), size)
+    centre = field[rows].mean(0)
+    z = field[rows] - centre
+    if method == "search":
+        members = search(z, k, np.random.default_rng(seed))[0]
     else:
-        near, wide = mean_operator(spatial_graph(layout)), mean_operator(spatial_graph(layout, 12), include_self=False)
-        judge, pool, level = lead(z, 15), [], z
-        for hops in (1, 2, 4):
-            for _ in range(hops):
-                level = near @ level
-            for v in (lead(level, n) for n in (8, 15, 25)):
-                for view in (v, v / (v.std(0) + 1e-9) ** 0.7):
-                    pool.append(hot[fit_mixture(judge, mixture(view), lambda w: 10 * (wide @ w), 15).argmax(1)])
-        w = max(
-            pool,
-            key=lambda w: (
-                (w.sum(0) > 0).sum(),
-                5 * (w * (wide @ w)).sum(1).mean() - 0.5 * np.linalg.slogdet(moments(judge, w)[1])[1],
-            ),
-        )
-        w = 0.6 * w + 0.4 * (wide @ w)
-    return Domains(w.astype(np.float32), w.max(1).astype(np.float32), Classifier(*moments(z, w)), scores)
+        members = one_hot(_CLASSIC[method](z, k, seed)[None], k)
+    members = members[:, np.argsort(-members[0].sum(1), kind="stable")]
+    classifier = Classifier.fit(z, centre, members)
+    probabilities = classifier.probabilities(field)
+    if method != "search":
+        _insist(probabilities, rows, members[0].argmax(0))
+    _fill_empty_domains(probabilities)
+    return Domains(probabilities, classifier.confidence(field, probabilities), classifier, scores)
 
 
-def assign_domains(classifier, z, layout, *, correct_batches=True):
-    w = softmax(log_likelihoods(z - z.mean(0), classifier.means, classifier.covariance), 1).astype(np.float32)
-    return Domains(w, w.max(1), classifier)
+def _insist(probabilities: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> None:
+    """Give the rows these labels, with just over half the probability where the classifier says otherwise."""
+    differ = probabilities[rows].argmax(1) != labels
+    probabilities[rows[differ]] *= 0.49
+    probabilities[rows[differ], labels[differ]] += 0.51
+
+
+def _fill_empty_domains(probabilities: np.ndarray) -> None:
+    """Give a domain that won no spot the one that it came closest to winning. Only a K near the spots' number needs it."""
+    labels = probabilities.argmax(1)
+    sizes = np.bincount(labels, minlength=probabilities.shape[1])
+    for domain in np.flatnonzero(sizes == 0):
+        spot = np.where(sizes[labels] > 1, probabilities[:, domain], -1).argmax(keepdims=True)
+        sizes[labels[spot]] -= 1
+        labels[spot], sizes[domain] = domain, 1
+        _insist(probabilities, spot, labels[spot])

@@ -48,6 +48,25 @@ def mean_operator(graph: sp.csr_array, *, include_self: bool = True) -> sp.csr_a
     return operator
 
 
+def with_halo(graph: sp.csr_array, rows: np.ndarray, hops: int) -> np.ndarray:
+    """The given rows, followed by the other spots within ``hops`` edges of them, nearest ring first.
+
+    With ``spots`` the result, ``hops`` products with ``graph[spots][:, spots]`` are exact on the first ``len(rows)``.
+    """
+    seen, rings = np.zeros(graph.shape[0], bool), [rows]
+    for _ in range(hops):
+        seen[rings[-1]] = True
+        reached = graph[rings[-1]].indices
+        rings.append(np.unique(reached[~seen[reached]]))
+    return np.concatenate(rings)
+
+
+def subgraph(graph: sp.csr_array, rows: np.ndarray) -> sp.csr_array:
+    """The graph among the given rows."""
+    whole = len(rows) == graph.shape[0] and bool((np.diff(rows) == 1).all())
+    return graph if whole else graph[rows][:, rows]
+
+
 def edge_lengths(graph: sp.csr_array, xy: np.ndarray) -> np.ndarray:
     """The length of each stored edge, in the order of ``graph.indices``."""
     squares, degrees = np.zeros(graph.nnz, np.float32), np.diff(graph.indptr)

@@ -12,8 +12,7 @@ import pandas as pd
 from scvi.model.base import BaseModelClass
 
 from spotweave.data import Reference, Setup, Tissue, main_table, parse_budget, resolve_table
-from spotweave.domains import Classifier, Domains, assign_domains, fit_domains
-from spotweave.domains._record import as_labels, write_domains
+from spotweave.domains import Classifier, Domains, Smoother, as_labels, check_request, find_domains, write_domains
 from spotweave.spectral import Projection
 from spotweave.spectral._fusion import fuse
 
@@ -51,7 +50,9 @@ class DomainModel(BaseModelClass):
         self._view_projections: list[Projection] = []
         self._tissue: Tissue | None = None
         self._latent = np.empty((0, 0), np.float32)
-        self._fingerprint = ""
+        self._fingerprint = self._smoother_data = ""
+        self._smoother: Smoother | None = None
+        self._last_field: tuple[tuple[str, float], np.ndarray] | None = None
         self._domains: Domains | None = None
         self._domain_params: dict[str, Any] = {}
         self._model_summary_string = f"{type(self).__name__} model with {options}"
@@ -157,7 +158,7 @@ class DomainModel(BaseModelClass):
         ]
         self._tissue, self._fingerprint, self._view_projections = tissue, tissue.fingerprint, projections
         self._latent, self.fitted_, self.history_ = latent.astype(np.float32, copy=False), fitted, history
-        self._domains, self.is_trained_ = None, True
+        self._smoother, self._last_field, self._domains, self.is_trained_ = None, None, None, True
 
     def _own_data(self) -> Any:
         if self.adata is None:
@@ -183,6 +184,27 @@ class DomainModel(BaseModelClass):
         views = zip(self._view_projections, tissue.views.values(), strict=True)
         return fuse(latent, [projection.transform(view, tissue.layout) for projection, view in views], tissue.layout)
 
+    def _field(self, tissue: Tissue, latent: np.ndarray, smoothing: float = 1.0) -> np.ndarray:
+        """The smooth field that the search divides. The last one is kept, so another K costs only the search."""
+        if self._smoother is None:
+            self._smoother, field = Smoother.fit(self._with_views(tissue, latent), tissue.layout)
+            self._last_field, self._smoother_data = ((tissue.fingerprint, 1.0), field), tissue.fingerprint
+        if self._last_field is None or self._last_field[0] != (tissue.fingerprint, smoothing):
+            smoother = replace(self._smoother, hops=smoothing * self._smoother.hops)
+            new = tissue.fingerprint != self._smoother_data
+            field = smoother.transform(self._with_views(tissue, latent), tissue.layout, new=new)
+            self._last_field = (tissue.fingerprint, smoothing), field
+        return self._last_field[1]
+
+    def _representation(self, tissue: Tissue, latent: np.ndarray) -> np.ndarray:
+        """The embedding that users get, in canonical order."""
+        return self._with_views(tissue, latent)
+
+    def _domain_input(self, tissue: Tissue, latent: np.ndarray, params: dict[str, Any]) -> np.ndarray:
+        if params["method"] == "search":
+            return self._field(tissue, latent, params["smoothing"])
+        return self._representation(tissue, latent)
+
     def get_latent_representation(self, adata: Any = None, *, indices: Any = None, **keys: Any) -> np.ndarray:
         """The embedding of each spot, shape (spots, dimensions), with any views fused in.
 
@@ -197,7 +219,7 @@ class DomainModel(BaseModelClass):
         """
         _, _, tissue, latent = self._embedded(adata, **keys)
         rank = tissue.layout.rank
-        return self._with_views(tissue, latent)[rank if indices is None else rank[indices]]
+        return self._representation(tissue, latent)[rank if indices is None else rank[indices]]
 
     def get_normalized_expression(
         self, adata: Any = None, *, gene_list: Sequence[str] | None = None, indices: Any = None
@@ -256,7 +278,9 @@ class DomainModel(BaseModelClass):
         """
         _, _, tissue, latent = self._embedded()
         params = {"method": method or self._default_method, "smoothing": smoothing, "seed": seed}
-        domains = fit_domains(self._with_views(tissue, latent), tissue.layout, n_domains, **params)
+        check_request(n_domains, params["method"], smoothing, len(latent), seed)
+        field = self._domain_input(tissue, latent, params)
+        domains = find_domains(field, n_domains, method=params["method"], seed=seed)
         self._domains, self._domain_params = domains, params | {"fitted_on": tissue.fingerprint}
         return self
 
@@ -265,10 +289,7 @@ class DomainModel(BaseModelClass):
             raise RuntimeError("The model has no domains yet. Call fit_domains() first.")
         if tissue.fingerprint == self._domain_params["fitted_on"]:
             return self._domains
-        features = self._with_views(tissue, latent)
-        return assign_domains(
-            self._domains.classifier, features, tissue.layout, correct_batches=self.setup.correct_batches
-        )
+        return Domains.assign(self._domains.classifier, self._domain_input(tissue, latent, self._domain_params))
 
     def predict(self, adata: Any = None, *, soft: bool = False, **keys: Any) -> pd.Series | pd.DataFrame:
         """The domain of each spot.
@@ -304,7 +325,7 @@ class DomainModel(BaseModelClass):
         setup = replace(setup, expression=tissue.expression.scale)
         params = asdict(setup) | self.options | self._domain_params
         params |= {"model": type(self).__name__.lower(), "use_rep": self.embedding_key, "fitted_on": None}
-        embedding = self._with_views(tissue, latent)[tissue.layout.rank]
+        embedding = self._representation(tissue, latent)[tissue.layout.rank]
         genes = None
         if hasattr(self, "get_gene_embedding") and setup.layer is not False:
             table, vectors = main_table(data, setup.modality), self.get_gene_embedding()
@@ -336,10 +357,15 @@ class DomainModel(BaseModelClass):
         """
         self._check_if_trained(warn=False, message="Train the model before saving it.")
         header = {"model": type(self).__name__, "options": self.options, "registry": self.registry_}
-        header |= {"fingerprint": self._fingerprint, "domain_params": self._domain_params}
+        header |= {
+            "fingerprint": self._fingerprint,
+            "smoother_data": self._smoother_data,
+            "domain_params": self._domain_params,
+        }
         state = {
             "fitted": self.fitted_,
             "latent": self._latent,
+            "smoother": self._smoother and vars(self._smoother),
             "history": self.history_,
             "references": {str(i): vars(reference) for i, reference in enumerate(self._references)},
             "views": {str(i): vars(projection) for i, projection in enumerate(self._view_projections)},
@@ -374,6 +400,8 @@ class DomainModel(BaseModelClass):
         model._fingerprint, model._domain_params = header["fingerprint"], header["domain_params"]
         model._references = [Reference(**state["references"][str(i)]) for i in range(len(state["references"]))]
         model._view_projections = [Projection(**state["views"][str(i)]) for i in range(len(state["views"]))]
+        model._smoother = state["smoother"] and Smoother(**state["smoother"])
+        model._smoother_data = header["smoother_data"]
         if domains := state["domains"]:
             model._domains = Domains(**domains | {"classifier": Classifier(**domains["classifier"])})
         model.is_trained_ = True

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from spotweave.data import Layout, Setup, resolve_table
-from spotweave.domains import check_request, fit_domains
+from spotweave.domains import Smoother, check_request, find_domains
 from spotweave.domains._record import write_domains
 
 MODELS = {"spectral": "Spectral", "sthgcl": "STHGCL", "dmgcn": "DMGCN"}
@@ -58,7 +58,12 @@ def cluster(
     write_domains(
         adata,
         key_added,
-        fit_domains(z[layout.order], layout, n_domains, **params),
+        find_domains(
+            Smoother.fit(z[layout.order], layout)[1] if method == "search" else z[layout.order],
+            n_domains,
+            method=method,
+            seed=seed,
+        ),
         layout,
         vars(setup) | params | {"use_rep": use_rep},
     )

@@ -1,0 +1,74 @@
+"""Batch correction that respects composition: each batch is shifted by the tissue that it shares with the others."""
+
+import numpy as np
+
+from spotweave.data import Layout, spread
+from spotweave.graph import mean_operator, spatial_graph, subgraph, with_halo
+
+_PROBES = 200
+_ANCHORS = 1200
+_PROBE_HOPS = 6
+_MOST_ROUNDS = 20
+_TOLERANCE = 0.01
+
+
+def batch_shifts(z: np.ndarray, layout: Layout, anchors: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The shift to subtract from each batch, and anchors that describe the corrected tissue.
+
+    Each batch is probed by local averages at evenly spread spots. A batch moves by the mean difference between its
+    probes and their soft mutual nearest neighbours in the other batches, until it rests. A domain that one side
+    lacks has no mutual neighbours, so it neither moves the batch nor is pulled onto another domain.
+
+    Parameters
+    ----------
+    z
+        Embedding, shape (spots, dimensions).
+    layout
+        The spots.
+    anchors
+        The anchors of a model's training data, to move new batches onto those rather than onto each other.
+
+    Returns
+    -------
+    Shifts, shape (batches, dimensions), and anchors, shape (anchors, dimensions).
+    """
+    n_batches = int(layout.batches.max()) + 1
+    shifts = np.zeros((n_batches, z.shape[1]), np.float32)
+    if not layout.correct_batches:
+        return shifts, shifts
+    rows = layout.batch_rows(max(_PROBES, min(2 * _PROBES, _ANCHORS // n_batches)))
+    probes, batches = _local_means(z, layout, np.concatenate(rows)), layout.batches[np.concatenate(rows)]
+    own = np.split(probes, np.cumsum([len(part) for part in rows])[:-1])
+    pool = spread(len(probes), _ANCHORS)
+    probes, batches = probes[pool], batches[pool]
+    moving = np.full(n_batches, anchors is not None or n_batches > 1)
+    least_step = _TOLERANCE * np.sqrt(np.mean([part.var(0).sum() for part in own]))
+    for _ in range(_MOST_ROUNDS):
+        for batch in np.flatnonzero(moving):
+            others = (probes - shifts[batches])[batches != batch] if anchors is None else anchors
+            step = _mutual_difference(own[batch] - shifts[batch], others)
+            shifts[batch] += step
+            moving[batch] = np.linalg.norm(step) > least_step
+    if anchors is None:
+        shifts -= shifts[batches].mean(0)
+    return shifts, probes - shifts[batches]
+
+
+def _local_means(z: np.ndarray, layout: Layout, rows: np.ndarray) -> np.ndarray:
+    """The rows of the smoothed embedding, without smoothing the rest."""
+    graph = spatial_graph(layout)
+    spots = with_halo(graph, rows, _PROBE_HOPS)
+    operator, values = mean_operator(subgraph(graph, spots)), z[spots]
+    for _ in range(_PROBE_HOPS):
+        values = operator @ values
+    return values[: len(rows)]
+
+
+def _mutual_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The mean of a_i - b_j, weighted by the product of the softmax over i and the softmax over j of closeness."""
+    a, b = a - b.mean(0), b - b.mean(0)
+    squares = np.maximum(np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T, 0)
+    width = np.median(squares.min(1)) / 2 + 1e-6 * squares.mean() + 1e-30
+    kernel = np.exp(-np.minimum(squares / width, 25))
+    mutual = (kernel / kernel.sum(0)) * (kernel / kernel.sum(1, keepdims=True))
+    return (mutual.sum(1) @ a - mutual.sum(0) @ b) / mutual.sum()

@@ -1,0 +1,99 @@
+"""From an embedding of single spots to the smooth field that the search divides."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from spotweave.data import Layout, progress, spread
+from spotweave.graph import diffuse, oriented_operator, principal_axes, spatial_graph, subgraph, with_halo
+
+from ._batches import batch_shifts
+
+_DIMENSIONS = 20
+_SOFTNESS = 0.5
+_SAMPLE, _TILE = 2**15, 2**11
+_BLOCK, _HALO = 2**18, 12
+_MOST_HOPS = 200
+_GAIN, _LOSS = 3.0, 2.7
+
+
+@dataclass
+class Smoother:
+    """Corrects batches, evens out the lengths of the spots' vectors, and averages them along the tissue's grain.
+
+    Attributes
+    ----------
+    shifts, anchors
+        Of the training batches; see `batch_shifts`.
+    centre, radius
+        The mean of the corrected embedding, and the median distance from it.
+    axes
+        The leading principal axes of the smoothed embedding, shape (dimensions, kept dimensions).
+    hops
+        How many times to average.
+    """
+
+    shifts: np.ndarray
+    anchors: np.ndarray
+    centre: np.ndarray
+    radius: float
+    axes: np.ndarray
+    hops: float
+
+    @classmethod
+    def fit(cls, z: np.ndarray, layout: Layout) -> tuple["Smoother", np.ndarray]:
+        """Learn the smoothing from an embedding, shape (spots, dimensions); also returns its field."""
+        shifts, anchors = batch_shifts(z, layout)
+        rows = spread(len(z), _SAMPLE)
+        corrected = z[rows] - shifts[layout.batches[rows]]
+        centre = corrected.mean(0)
+        radius = float(np.median(np.linalg.norm(corrected - centre, axis=1))) or 1.0
+        smoother = cls(shifts, anchors, centre, radius, np.eye(z.shape[1], dtype=np.float32), 0)
+
+        rows = layout.sample(_SAMPLE, _TILE)
+        values, operator = smoother._prepare(z, layout, rows, shifts)
+        smoother.hops = _GAIN * np.sqrt(predictive_hops(operator, values)) - _LOSS
+        smooth = diffuse(operator, values, smoother.hops)
+        smoother.axes = principal_axes(smooth)[:, :_DIMENSIONS]
+        return smoother, smooth @ smoother.axes if len(rows) == len(z) else smoother.transform(z, layout, new=False)
+
+    def transform(self, z: np.ndarray, layout: Layout, *, new: bool) -> np.ndarray:
+        """The field of the training spots or of ``new`` ones, shape (spots, kept dimensions)."""
+        shifts = batch_shifts(z, layout, self.anchors)[0] if new else self.shifts
+        field = np.empty((len(z), self.axes.shape[1]), np.float32)
+        n_blocks = -(-len(z) // _BLOCK)
+        for block in progress(range(n_blocks), "Smoothing"):
+            rows = np.arange(block * len(z) // n_blocks, (block + 1) * len(z) // n_blocks)
+            values, operator = self._prepare(z, layout, with_halo(spatial_graph(layout), rows, _HALO), shifts)
+            field[rows] = diffuse(operator, values @ self.axes, self.hops)[: len(rows)]
+        return field
+
+    def _prepare(
+        self, z: np.ndarray, layout: Layout, rows: np.ndarray, shifts: np.ndarray
+    ) -> tuple[np.ndarray, sp.csr_array]:
+        values = (z[rows] - (shifts + self.centre)[layout.batches[rows]]) / np.float32(self.radius)
+        # With lengths evened out, no outlier cell or extreme domain outvotes its neighbours in an average.
+        values /= np.sqrt(np.vecdot(values, values) + _SOFTNESS**2)[:, None]
+        return values, oriented_operator(subgraph(spatial_graph(layout), rows), layout.xy[rows], values)
+
+
+def predictive_hops(operator: sp.csr_array, values: np.ndarray) -> int:
+    """The number of hops at which the other spots best predict held-out ones.
+
+    It is large where spots are noisy and domains wide, and 1 where spots are deep or layers thin.
+    """
+    values = values - values.mean(0)
+    values = values @ principal_axes(values)[:, :10]
+    held = spread(len(values), max(1, len(values) // 7))
+    sums = np.column_stack([values, np.ones(len(values), np.float32)])
+    sums[held] = 0
+    best, least = 1, np.inf
+    for hops in range(1, _MOST_HOPS + 1):
+        sums = operator @ sums
+        error = np.square(sums[held, :-1] / (sums[held, -1:] + 1e-12) - values[held]).sum(dtype=np.float64)
+        if error < least:
+            best, least = hops, error
+        elif hops > 1.2 * best + 1:
+            break
+    return best
