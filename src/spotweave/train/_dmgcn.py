@@ -35,18 +35,18 @@ def learn(
         raise ValueError("DMGCN needs at least two spots. Check the filter that made the data.")
     count_devices(run["accelerator"], run["devices"])
     fitted: dict[str, Any] = {"seed": seed}
-    genes = None
+    genes = components = None
     if settings.inputs != "components":
         genes = variable_genes(tissue, settings.n_genes, flavor="seurat_v3", min_spots=settings.min_spots)
     # Raw genes would pair spots by batch, and many spots of them do not fit in memory.
     if genes is None or layout.batches.any() or 8 * len(layout) * len(genes) > tissue.budget:
-        projection = Projection.fit(tissue.expression, layout, _N_COMPONENTS, settings.n_genes)
+        projection, components = Projection.fit_transform(tissue.expression, layout, _N_COMPONENTS, settings.n_genes)
         fitted["projection"] = vars(projection)
     weights = projection.weights(n_columns) if genes is None else np.bincount(genes, minlength=n_columns)
     fitted["genes"] = np.flatnonzero(weights)
 
     targets = _counts(tissue, fitted["genes"])
-    data = _read(tissue, settings, fitted, targets)
+    data = _read(tissue, settings, fitted, components, targets)
     sizes = tissue.sizes
     if genes is not None:
         # The paper's decoder gives back the inputs, so what it predicts must be turned into counts.
@@ -75,7 +75,10 @@ def learn(
 def place(tissue: Tissue, settings: Settings, fitted: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The embedding and attention of new spots, on graphs of their own."""
     counts = None if settings.inputs == "components" else _counts(tissue, fitted["genes"])
-    return _read(tissue, settings, dict(fitted), counts).encode(_restore(settings, fitted))
+    components = None
+    if "projection" in fitted:
+        components = Projection(**fitted["projection"]).transform(tissue.expression, tissue.layout)
+    return _read(tissue, settings, dict(fitted), components, counts).encode(_restore(settings, fitted))
 
 
 @torch.no_grad()
@@ -111,18 +114,14 @@ def denoise(
     return result
 
 
-def _read(tissue: Tissue, settings: Settings, fitted: dict[str, Any], counts: sp.csr_array | None) -> TwoGraphs:
+def _read(tissue: Tissue, settings: Settings, fitted: dict[str, Any], components: Any, counts: Any) -> TwoGraphs:
     """The inputs and both graphs. Scales that ``fitted`` lacks are measured here and added to it."""
-    fill = None
-    if "projection" in fitted:
-        points = Projection(**fitted["projection"]).transform(tissue.expression, tissue.layout)
     if settings.inputs == "components":
-        spread = fitted.setdefault("spread", float(np.sqrt(np.square(points).mean(dtype=float))) or 1.0)
-        inputs = (points / spread).astype(np.float32)
+        spread = fitted.setdefault("spread", float(np.sqrt(np.square(components).mean(dtype=float))) or 1.0)
+        inputs, fill = (components / spread).astype(np.float32), None
     else:
         inputs, fill = _gene_inputs(counts, settings.inputs, tissue.expression.present[fitted["genes"]], fitted)
-        if "projection" not in fitted:
-            points = inputs.toarray()
+    points = inputs.toarray() if components is None else components
     spatial = spatial_graph(tissue.layout, settings.n_neighbors)
     for _ in range(settings.feature_smoothing):
         points = mean_operator(spatial) @ points

@@ -9,10 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from spotweave.graph import with_halo
 from spotweave.module._dmgcn import DMGCNModule, Neighborhood, Step
 from spotweave.module._sparse import SparseOperator
 
-from ._tiles import Tiles, with_halo
+from ._tiles import Tiles
 
 _FAN_OUT = 2  # Feature neighbours drawn for each spot of a mini-batch.
 _CHUNK_ENTRIES = 2**21
