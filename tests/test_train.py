@@ -10,8 +10,9 @@ from anndata import AnnData
 
 import spotweave as sw
 from spotweave.data import Setup, Tissue, variable_genes
+from spotweave.graph import with_halo
 from spotweave.module._sparse import SparseOperator
-from spotweave.train import Tiles, fit, seeded, with_halo
+from spotweave.train import Tiles, fit, seeded
 
 
 class Mean(torch.nn.Module):

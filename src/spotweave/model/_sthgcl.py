@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from spotweave.data import DEFAULT_BUDGET, Tissue
-from spotweave.spectral import Projection
-from spotweave.train._rates import Rates
-from spotweave.train._sthgcl import learn, place
+from spotweave.spectral import Projection, Rates
+from spotweave.train._sthgcl import learn, place, second_stage
 from spotweave.train._sthgcl_settings import Plan, Settings
 
 from ._base import DomainModel
@@ -166,7 +165,8 @@ class STHGCL(DomainModel):
         plan = Plan.for_slices(n_slices, self.options["preset"], given | {"seed": seed})
         run = {"accelerator": accelerator, "devices": devices, "progress_bar": progress_bar}
         latent, fitted, history = learn(tissue, self._settings, plan, **run)
-        fitted |= {"n_slices": n_slices, "rates": vars(Rates.fit(tissue, latent, fitted["genes"]))}
+        rates = Rates.fit(tissue, self._predictors(tissue, latent), fitted["genes"])
+        fitted |= {"n_slices": n_slices, "rates": vars(rates)}
         weights = np.zeros(len(tissue.expression.names))
         if "projection" in fitted:
             weights += Projection(**fitted["projection"]).weights(len(weights))
@@ -182,5 +182,13 @@ class STHGCL(DomainModel):
         tissue.require_counts("STHGCL")
         return place(tissue, self._settings, self.fitted_)
 
+    def _representation(self, tissue: Tissue, latent: np.ndarray) -> np.ndarray:
+        # The search learns its own smoothing, so the model keeps the first stage's vectors for it.
+        return second_stage(self._with_views(tissue, latent), tissue.layout, self._settings)
+
+    def _predictors(self, tissue: Tissue, latent: np.ndarray) -> np.ndarray:
+        return np.hstack([latent, second_stage(latent, tissue.layout, self._settings)])
+
     def _denoise(self, tissue: Tissue, latent: np.ndarray, rows: np.ndarray, genes: np.ndarray) -> np.ndarray:
-        return Rates(**self.fitted_["rates"]).predict(latent[rows], np.searchsorted(self.fitted_["genes"], genes))
+        predictors = self._predictors(tissue, latent)[rows]
+        return Rates(**self.fitted_["rates"]).predict(predictors, np.searchsorted(self.fitted_["genes"], genes))

@@ -112,8 +112,11 @@ class STHGCLModule(nn.Module):
         genes, weights = torch.stack(layers), self.layer_logits.softmax(0)[:, None, None]
         return torch.stack([(weights * genes).sum(0), (weights[1:] * genes[:-1]).sum(0)])
 
-    def encode(self, graphs: Graphs) -> tuple[Tensor, Tensor, Tensor]:
-        """Equations 5-7: the embedding of the core's spots, `encode_genes`, and the core's free vectors."""
+    def encode(self, graphs: Graphs, *, spatial: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        """Equations 5-7: the embedding of the core's spots, `encode_genes`, and the core's free vectors.
+
+        Without ``spatial`` the spots stop after the first stage.
+        """
         free = (
             self.spots if graphs.spots is None else functional.embedding(graphs.spots, self.spots, sparse=self.sparse)
         )
@@ -123,7 +126,7 @@ class STHGCLModule(nn.Module):
             spots = self.layer_logits.softmax(0)[0] * free + received
         else:
             spots = self.mlp(free)
-        for _ in range(self.n_spatial_layers):
+        for _ in range(self.n_spatial_layers if spatial else 0):
             spots = graphs.spatial(spots)
         return spots[: graphs.n_core], genes, free[: graphs.n_core]
 

@@ -1,5 +1,7 @@
 """The closed-form embedding: the directions of expression that vary most across space."""
 
+from ._fusion import View
 from ._projection import Projection
+from ._rates import Rates
 
-__all__ = ["Projection"]
+__all__ = ["Projection", "Rates", "View"]

@@ -5,10 +5,11 @@ import scipy.sparse as sp
 import torch
 
 from spotweave.data import Layout
+from spotweave.graph import subgraph, with_halo
 from spotweave.module._sparse import SparseOperator
 from spotweave.module._sthgcl import Graphs, Step
 
-from ._tiles import Tiles, with_halo
+from ._tiles import Tiles
 from ._triplets import Triplets
 
 _DECODED_ENTRIES = 2**20
@@ -131,7 +132,7 @@ class Steps:
         else:
             core = self.tiles.rows(step)
             spots = with_halo(self.spatial, core, self.hops)
-            edges, spatial = self.graph.adjacency[spots], self.spatial[spots][:, spots]
+            edges, spatial = self.graph.adjacency[spots], subgraph(self.spatial, spots)
             graphs = self._graphs(torch.as_tensor(spots), len(core), edges, spatial)
         # Neighbours along the curve take turns, so every patch of tissue is decoded in every step.
         wanted = len(core) * self.graph.targets.shape[1] / _DECODED_ENTRIES

@@ -33,14 +33,17 @@ _EPSILON = 1e-14  # A spot's gradient shrinks with the number of spots, and Adam
 def learn(
     tissue: Tissue, settings: Settings, plan: Plan, **run: Any
 ) -> tuple[np.ndarray, dict[str, Any], dict[str, Any]]:
-    """Train. Returns the embedding, all that `place` needs, and the history.
+    """Train. Returns the spots' first-stage vectors, all that `place` needs, and the history.
 
     ``run`` holds the keywords of `fit` that say where it runs.
     """
     n_devices = count_devices(run["accelerator"], run["devices"])
     fitted: dict[str, Any] = {"plan": vars(plan)}
+    components = None
     if settings.init == "spectral" or "spatial" in (settings.gene_selection, settings.triplet_space):
-        projection = Projection.fit(tissue.expression, tissue.layout, settings.n_latent, settings.n_genes)
+        projection, components = Projection.fit_transform(
+            tissue.expression, tissue.layout, settings.n_latent, settings.n_genes
+        )
         fitted["projection"] = vars(projection)
     if settings.gene_selection == "spatial":
         n_detected = tissue.expression.n_detected
@@ -50,13 +53,24 @@ def learn(
     else:
         options: dict[str, Any] = {"flavor": settings.gene_selection, "min_spots": settings.min_spots}
         fitted["genes"] = variable_genes(tissue, settings.n_genes, **options)
-    latent, history = _optimize(tissue, settings, fitted, n_devices, **run)
+    latent, history = _optimize(tissue, settings, fitted, components, n_devices, **run)
     return latent, fitted, history
 
 
 def place(tissue: Tissue, settings: Settings, fitted: dict[str, Any]) -> np.ndarray:
-    """The embedding of new slices: the same training, with all but their own spots and batches frozen."""
-    return _optimize(tissue, settings, dict(fitted), progress_bar=False)[0]
+    """The first-stage vectors of new spots: the same training, with all but their own spots and batches frozen."""
+    components = None
+    if "projection" in fitted:
+        components = Projection(**fitted["projection"]).transform(tissue.expression, tissue.layout)
+    return _optimize(tissue, settings, dict(fitted), components, progress_bar=False)[0]
+
+
+def second_stage(spots: np.ndarray, layout: Layout, settings: Settings) -> np.ndarray:
+    """Equation 7: the embedding, from the vectors that `learn` and `place` return."""
+    operator = _spatial_operator(layout, settings)
+    for _ in range(settings.n_spatial_layers):
+        spots = operator @ spots
+    return spots
 
 
 def build_module(settings: Settings, *sizes: int, sparse: bool = False) -> STHGCLModule:
@@ -67,15 +81,18 @@ def build_module(settings: Settings, *sizes: int, sparse: bool = False) -> STHGC
 
 
 def _optimize(
-    tissue: Tissue, settings: Settings, fitted: dict[str, Any], n_devices: int = 1, **run: Any
+    tissue: Tissue,
+    settings: Settings,
+    fitted: dict[str, Any],
+    components: np.ndarray | None,
+    n_devices: int = 1,
+    **run: Any,
 ) -> tuple[np.ndarray, Any]:
     """Fit the spots, and add to ``fitted`` whatever it lacks."""
     layout, plan, is_new = tissue.layout, dict(fitted["plan"]), "state" in fitted
     seed, batch_size, anneal = plan["seed"], plan.pop("batch_size"), plan.pop("anneal")
     values, spatial = _expression(tissue, settings, fitted), _spatial_operator(layout, settings)
-    components = np.empty((len(layout), 0), np.float32)
-    if "projection" in fitted:
-        components = Projection(**fitted["projection"]).transform(tissue.expression, layout).astype(np.float32)
+    if components is not None:
         features, near = components[:, :_N_FEATURES].copy(), mean_operator(spatial_graph(layout))
         for _ in range(_FEATURE_HOPS):
             features = near @ features
@@ -100,12 +117,12 @@ def _optimize(
         if is_new:
             state = {name: torch.as_tensor(np.array(value)) for name, value in fitted["state"].items()}
             module.freeze(state, torch.as_tensor(fitted["gene_vectors"]))
-        if settings.init == "spectral":
+        if settings.init == "spectral" and components is not None:
             module.spots[:, : components.shape[1]] = (settings.n_layers + 1) * torch.as_tensor(components)
         if module.gene_offsets is not None:
             module.gene_offsets[:] = torch.as_tensor(graph.best_constants())
         if triplets is not None and (n_steps > 1 or references):
-            remembered = [torch.as_tensor(reference["latent"]) for reference in references]
+            remembered = [torch.as_tensor(reference["embedding"]) for reference in references]
             module.memory = torch.cat([module.encode(steps.whole())[0], *remembered])
 
     history = fit(
@@ -119,13 +136,14 @@ def _optimize(
         **run,
     )
     with torch.no_grad():
-        latent, genes = (tensor.numpy() for tensor in module.encode(steps.whole())[:2])
+        latent, genes = (tensor.numpy() for tensor in module.encode(steps.whole(), spatial=False)[:2])
     if not is_new:
         fitted["state"] = {name: value.numpy() for name, value in module.shared_state().items()}
         fitted |= {"gene_vectors": genes, "population": len(layout) / len(graph.parts), "references": {}}
+        embedding = second_stage(latent, layout, settings)
         for index, rows in enumerate(layout.slice_rows[:_N_REFERENCES] if triplets and settings.n_mutual else []):
             kept = rows.start + interleaved(rows.stop - rows.start)[0]
-            fitted["references"][str(index)] = {"features": features[kept], "latent": latent[kept]}
+            fitted["references"][str(index)] = {"features": features[kept], "embedding": embedding[kept]}
     return latent, history
 
 
@@ -184,7 +202,7 @@ def _triplets(
     if references:
         borders = np.cumsum([len(layout), *(len(reference["features"]) for reference in references)])
         pairs = [(rows, other) for rows in ranges for other in map(slice, borders, borders[1:])]
-    elif layout.batches.any():
+    elif layout.correct_batches:
         groups = layout.groups[[rows.start for rows in ranges]]
         pairs = [
             (ranges[a], ranges[b]) for a, b in slice_pairs(np.bincount(layout.slices), groups, settings.n_partners)

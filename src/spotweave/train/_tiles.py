@@ -1,7 +1,6 @@
-"""Mini-batches for graph networks: compact patches of tissue, and the spots around them."""
+"""Mini-batches for graph networks: compact patches of tissue."""
 
 import numpy as np
-import scipy.sparse as sp
 
 
 class Tiles:
@@ -39,16 +38,3 @@ class Tiles:
         strata = np.arange(len(self._borders) - 1).reshape(-1, self.n_batches)
         tiles = np.random.default_rng([self._seed, epoch]).permuted(strata, axis=1)[:, batch]
         return np.concatenate([np.arange(*self._borders[tile : tile + 2]) for tile in tiles])
-
-
-def with_halo(graph: sp.csr_array, rows: np.ndarray, hops: int) -> np.ndarray:
-    """The given rows, followed by the other spots within ``hops`` edges of them, nearest ring first.
-
-    With ``spots`` the result, ``hops`` products with ``graph[spots][:, spots]`` are exact on the first ``len(rows)``.
-    """
-    seen, rings = np.zeros(graph.shape[0], bool), [rows]
-    for _ in range(hops):
-        seen[rings[-1]] = True
-        reached = graph[rings[-1]].indices
-        rings.append(np.unique(reached[~seen[reached]]))
-    return np.concatenate(rings)
