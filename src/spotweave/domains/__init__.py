@@ -3,7 +3,7 @@
 from ._batches import batch_shifts
 from ._classifier import Classifier
 from ._fit import METHODS, Domains, check_request, find_domains
-from ._record import as_labels, write_domains
+from ._record import as_labels, check_key, write_domains
 from ._smoothing import Smoother
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Smoother",
     "as_labels",
     "batch_shifts",
+    "check_key",
     "check_request",
     "find_domains",
     "write_domains",

@@ -15,9 +15,20 @@ from ._fit import Domains
 _PACKAGES = ("spotweave", "anndata", "numpy", "scipy", "scikit-learn", "torch", "scvi-tools")
 
 
-def as_labels(probabilities: np.ndarray, names: list[str] | None = None) -> pd.Categorical:
+def as_labels(probabilities: np.ndarray) -> pd.Categorical:
     """The likeliest domain of each spot."""
-    return pd.Categorical.from_codes(probabilities.argmax(1), names or [str(k) for k in range(probabilities.shape[1])])
+    return pd.Categorical.from_codes(probabilities.argmax(1), [str(k) for k in range(probabilities.shape[1])])
+
+
+def check_key(data: Any, key: str) -> None:
+    """Refuse a name that cannot be written to a file, or under which the user keeps labels of their own."""
+    if not isinstance(key, str) or not key or "/" in key:
+        raise ValueError(f"key_added must be a name without a slash, not {key!r}.")
+    if key in data.obs and f"{key}_confidence" not in data.obs:
+        raise ValueError(
+            f"obs[{key!r}] exists and holds no result of spotweave, so it is not replaced. "
+            "Pass another name as key_added=, or delete that column."
+        )
 
 
 def write_domains(

@@ -10,12 +10,13 @@ from spotweave.graph import diffuse, oriented_operator, principal_axes, spatial_
 
 from ._batches import batch_shifts
 
-_DIMENSIONS = 20
-_SOFTNESS = 0.5
+_DIMENSIONS = 16
+_SOFTNESS = 1.0
+_NEIGHBORS = 12
 _SAMPLE, _TILE = 2**15, 2**11
 _BLOCK, _HALO = 2**18, 12
 _MOST_HOPS = 200
-_GAIN, _LOSS = 3.0, 2.7
+_GAIN, _LOSS = 2.0, 1.7
 
 
 @dataclass
@@ -53,12 +54,12 @@ class Smoother:
 
         rows = layout.sample(_SAMPLE, _TILE)
         values, operator = smoother._prepare(z, layout, rows, shifts)
-        smoother.hops = _GAIN * np.sqrt(predictive_hops(operator, values)) - _LOSS
+        smoother.hops = _GAIN * predictive_hops(operator, values) ** 0.5 - _LOSS
         smooth = diffuse(operator, values, smoother.hops)
         smoother.axes = principal_axes(smooth)[:, :_DIMENSIONS]
         return smoother, smooth @ smoother.axes if len(rows) == len(z) else smoother.transform(z, layout, new=False)
 
-    def transform(self, z: np.ndarray, layout: Layout, *, new: bool) -> np.ndarray:
+    def transform(self, z: np.ndarray, layout: Layout, *, new: bool, smoothing: float = 1.0) -> np.ndarray:
         """The field of the training spots or of ``new`` ones, shape (spots, kept dimensions)."""
         shifts = batch_shifts(z, layout, self.anchors)[0] if new else self.shifts
         field = np.empty((len(z), self.axes.shape[1]), np.float32)
@@ -66,7 +67,7 @@ class Smoother:
         for block in progress(range(n_blocks), "Smoothing"):
             rows = np.arange(block * len(z) // n_blocks, (block + 1) * len(z) // n_blocks)
             values, operator = self._prepare(z, layout, with_halo(spatial_graph(layout), rows, _HALO), shifts)
-            field[rows] = diffuse(operator, values @ self.axes, self.hops)[: len(rows)]
+            field[rows] = diffuse(operator, values @ self.axes, smoothing * self.hops)[: len(rows)]
         return field
 
     def _prepare(
@@ -75,7 +76,7 @@ class Smoother:
         values = (z[rows] - (shifts + self.centre)[layout.batches[rows]]) / np.float32(self.radius)
         # With lengths evened out, no outlier cell or extreme domain outvotes its neighbours in an average.
         values /= np.sqrt(np.vecdot(values, values) + _SOFTNESS**2)[:, None]
-        return values, oriented_operator(subgraph(spatial_graph(layout), rows), layout.xy[rows], values)
+        return values, oriented_operator(subgraph(spatial_graph(layout, _NEIGHBORS), rows), layout.xy[rows], values)
 
 
 def predictive_hops(operator: sp.csr_array, values: np.ndarray) -> int:

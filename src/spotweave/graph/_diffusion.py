@@ -9,8 +9,8 @@ from ._spatial import mean_operator
 
 _GUIDE_HOPS = 3
 _GUIDE_DIMENSIONS = 8
-_TENSOR_HOPS = 60
-_SHARPNESS = 8.0
+_TENSOR_HOPS = 30
+_SHARPNESS = 12.0
 
 
 def diffuse(operator: sp.csr_array, values: np.ndarray, hops: float) -> np.ndarray:
@@ -46,19 +46,39 @@ def oriented_operator(graph: sp.csr_array, xy: np.ndarray, values: np.ndarray) -
         return sp.csr_array((weights, graph.indices, graph.indptr), graph.shape)
 
     steps = np.array([axis[graph.indices] - np.repeat(axis, degrees) for axis in xy.T], np.float32)
-    directions = steps / (np.linalg.norm(steps, axis=0) + np.finfo(np.float32).tiny)
+    tiny = np.finfo(np.float32).tiny
+    if _MODE & 1:
+        spacing = on_edges(np.square(steps).sum(0)).sum(1) / np.maximum(degrees, 1)
+        directions = steps / np.sqrt((np.repeat(spacing, degrees) + spacing[graph.indices]) / 2 + tiny).astype(
+            np.float32
+        )
+    else:
+        directions = steps / (np.linalg.norm(steps, axis=0) + tiny)
     gradients = [along @ guide - along.sum(1)[:, None] * guide for along in map(on_edges, directions)]
+    D = xy.shape[1]
+    if _MODE & 2:
+        M = np.array([[on_edges(a * b).sum(1) for a in directions] for b in directions]).T + 0.1 * np.eye(
+            D, dtype=np.float32
+        )
+        gradients = np.linalg.solve(M, np.stack(gradients, 1)).transpose(1, 0, 2)
     pairs = list(combinations_with_replacement(range(xy.shape[1]), 2))
     tensor = np.column_stack([np.vecdot(gradients[a], gradients[b]) for a, b in pairs])
+    if _MODE & 16:
+        tensor /= np.sqrt(tensor[:, [a == b for a, b in pairs]].sum(1, keepdims=True)) + tiny
     tensor = diffuse(plain, tensor, _TENSOR_HOPS)
     tensor /= tensor[:, [a == b for a, b in pairs]].sum(1, keepdims=True) + np.finfo(np.float32).tiny
+    if D == 2:
+        tensor[:, [0, 2]] -= (0.5 - np.hypot((tensor[:, 0] - tensor[:, 2]) / 2, tensor[:, 1]))[:, None]
     across = np.zeros(graph.nnz, np.float32)
     for (a, b), entry in zip(pairs, tensor.T, strict=True):
         across += np.repeat(entry * (1 if a == b else 2), degrees) * directions[a] * directions[b]
     weights = on_edges(np.exp(-_SHARPNESS * across))
-    # Edges weigh 1 on average, so a spot keeps the share of its own value that the plain average gives it.
-    weights.data *= np.repeat(degrees / (weights.sum(1) + 1e-12), degrees).astype(np.float32)
+    if not _MODE & 8:
+        weights.data *= np.repeat(degrees / (weights.sum(1) + 1e-12), degrees).astype(np.float32)
     return mean_operator(weights)
+
+
+_MODE = 7
 
 
 def principal_axes(values: np.ndarray) -> np.ndarray:

@@ -11,10 +11,19 @@ import numpy as np
 import pandas as pd
 from scvi.model.base import BaseModelClass
 
-from spotweave.data import Reference, Setup, Tissue, main_table, parse_budget, resolve_table
-from spotweave.domains import Classifier, Domains, Smoother, as_labels, check_request, find_domains, write_domains
-from spotweave.spectral import Projection
-from spotweave.spectral._fusion import fuse
+from spotweave.data import Reference, Setup, Tissue, main_table, parse_budget
+from spotweave.domains import (
+    Classifier,
+    Domains,
+    Smoother,
+    as_labels,
+    check_key,
+    check_request,
+    find_domains,
+    write_domains,
+)
+from spotweave.io import located_table
+from spotweave.spectral import Projection, View
 
 from ._fields import register
 from ._storage import read_model, read_saved_data, write_model
@@ -38,7 +47,7 @@ class DomainModel(BaseModelClass):
     embedding_key: ClassVar[str]
 
     def __init__(self, adata: Any, **options: Any) -> None:
-        super().__init__(resolve_table(adata, options.pop("table_key", None)))
+        super().__init__(located_table(adata, options.pop("table_key", None)))
         parse_budget(options["memory_budget"])
         self._start(options)
 
@@ -47,11 +56,11 @@ class DomainModel(BaseModelClass):
         self.setup = Setup(**self.registry_["setup_args"])
         self.fitted_: dict[str, Any] = {}
         self._references: list[Reference] = []
-        self._view_projections: list[Projection] = []
+        self._views: list[View] = []
         self._tissue: Tissue | None = None
-        self._latent = np.empty((0, 0), np.float32)
-        self._fingerprint = self._smoother_data = ""
-        self._smoother: Smoother | None = None
+        self._fingerprint = ""
+        self._latent = self._view_features = np.empty((0, 0), np.float32)
+        self._smoother: Smoother
         self._last_field: tuple[tuple[str, float], np.ndarray] | None = None
         self._domains: Domains | None = None
         self._domain_params: dict[str, Any] = {}
@@ -105,7 +114,7 @@ class DomainModel(BaseModelClass):
         table_key
             The table of a SpatialData that has several.
         """
-        data = resolve_table(adata, table_key)
+        data = located_table(adata, table_key)
         keys = {"layer": layer, "group_key": group_key, "spatial_key": spatial_key, "graph_key": graph_key}
         setup = Setup.resolve(
             data,
@@ -122,6 +131,25 @@ class DomainModel(BaseModelClass):
     def setup_mudata(cls, mdata: Any, **options: Any) -> None:
         """Set up a MuData: one modality is the expression and the rest are views. Options as in `setup_anndata`."""
         cls.setup_anndata(mdata, **options)
+
+    @classmethod
+    def from_data(cls, data: Any, keys: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
+        """Set up the data with ``keys`` and build a model with ``options``, leaving no registration behind.
+
+        scvi-tools' registration writes into ``uns`` and keeps the data in memory for the life of the class.
+        """
+        marks = {key: data.uns.get(key) for key in ("_scvi_uuid", "_scvi_manager_uuid")}
+        managers = dict(cls._setup_adata_manager_store)
+        try:
+            cls.setup_anndata(data, **keys)
+            return cls(data, **options)
+        finally:
+            cls._setup_adata_manager_store = managers
+            for key, mark in marks.items():
+                if mark is not None:
+                    data.uns[key] = mark
+                elif key in data.uns:
+                    del data.uns[key]
 
     @abstractmethod
     def _embed(self, tissue: Tissue) -> np.ndarray:
@@ -151,14 +179,20 @@ class DomainModel(BaseModelClass):
         """Keep the outcome. ``gene_weights`` says how much the model relies on each column of the expression."""
         if not np.isfinite(latent).all():
             raise FloatingPointError("Training diverged to NaN. Train again with a lower learning rate.")
-        projections = [Projection.fit(view, tissue.layout) for view in tissue.views.values()]
-        self._references = [tissue.expression.reference(gene_weights)] + [
-            view.reference(projection.weights(len(view.names)))
-            for view, projection in zip(tissue.views.values(), projections, strict=True)
+        layout, latent = tissue.layout, latent.astype(np.float32, copy=False)
+        fits = [View.fit_transform(view, latent, layout) for view in tissue.views.values()]
+        views, view_features = [view for view, _ in fits], np.hstack([latent[:, :0], *(values for _, values in fits)])
+        smoother, field = Smoother.fit(np.hstack([latent, view_features]) if views else latent, layout)
+        references = [tissue.expression.reference(gene_weights)] + [
+            values.reference(view.projection.weights(len(values.names)))
+            for values, view in zip(tissue.views.values(), views, strict=True)
         ]
-        self._tissue, self._fingerprint, self._view_projections = tissue, tissue.fingerprint, projections
-        self._latent, self.fitted_, self.history_ = latent.astype(np.float32, copy=False), fitted, history
-        self._smoother, self._last_field, self._domains, self.is_trained_ = None, None, None, True
+        # Nothing is stored until all is computed, so an interruption leaves the model as it was.
+        self._fingerprint, self._tissue, self._references = tissue.fingerprint, tissue, references
+        self._latent, self.fitted_, self.history_ = latent, fitted, history
+        self._views, self._view_features = views, view_features
+        self._smoother, self._last_field = smoother, ((tissue.fingerprint, 1.0), field)
+        self._domains, self.is_trained_ = None, True
 
     def _own_data(self) -> Any:
         if self.adata is None:
@@ -170,7 +204,7 @@ class DomainModel(BaseModelClass):
     ) -> tuple[Any, Setup, Tissue, np.ndarray]:
         """The data, their keys, the checked tissue and its embedding. Training spots keep their trained embedding."""
         self._check_if_trained(warn=False, message="Train the model first, with train().")
-        data = self._own_data() if adata is None else resolve_table(adata, table_key)
+        data = self._own_data() if adata is None else located_table(adata, table_key)
         setup = self.setup if data is self.adata and not keys else self.setup.for_new(data, **keys)
         if adata is None and self._tissue is not None and self._tissue.layout.describes(data, setup):
             return data, setup, self._tissue, self._latent
@@ -181,18 +215,21 @@ class DomainModel(BaseModelClass):
         return data, setup, tissue, self._latent if trained_on else self._embed(tissue)
 
     def _with_views(self, tissue: Tissue, latent: np.ndarray) -> np.ndarray:
-        views = zip(self._view_projections, tissue.views.values(), strict=True)
-        return fuse(latent, [projection.transform(view, tissue.layout) for projection, view in views], tissue.layout)
+        """The embedding with the components of each view beside it."""
+        if not self._views:
+            return latent
+        if tissue.fingerprint == self._fingerprint:
+            return np.hstack([latent, self._view_features])
+        views = zip(self._views, tissue.views.values(), strict=True)
+        return np.hstack([latent, *(view.transform(values, tissue.layout) for view, values in views)])
 
     def _field(self, tissue: Tissue, latent: np.ndarray, smoothing: float = 1.0) -> np.ndarray:
         """The smooth field that the search divides. The last one is kept, so another K costs only the search."""
-        if self._smoother is None:
-            self._smoother, field = Smoother.fit(self._with_views(tissue, latent), tissue.layout)
-            self._last_field, self._smoother_data = ((tissue.fingerprint, 1.0), field), tissue.fingerprint
         if self._last_field is None or self._last_field[0] != (tissue.fingerprint, smoothing):
-            smoother = replace(self._smoother, hops=smoothing * self._smoother.hops)
-            new = tissue.fingerprint != self._smoother_data
-            field = smoother.transform(self._with_views(tissue, latent), tissue.layout, new=new)
+            new = tissue.fingerprint != self._fingerprint
+            field = self._smoother.transform(
+                self._with_views(tissue, latent), tissue.layout, new=new, smoothing=smoothing
+            )
             self._last_field = (tissue.fingerprint, smoothing), field
         return self._last_field[1]
 
@@ -321,10 +358,13 @@ class DomainModel(BaseModelClass):
             Keys of `setup_anndata` that differ in the new data.
         """
         data, setup, tissue, latent = self._embedded(adata, **keys)
+        check_key(data, key_added)
         domains = self._domains_of(tissue, latent)
         setup = replace(setup, expression=tissue.expression.scale)
         params = asdict(setup) | self.options | self._domain_params
         params |= {"model": type(self).__name__.lower(), "use_rep": self.embedding_key, "fitted_on": None}
+        if params["method"] == "search":
+            params["hops"] = params["smoothing"] * self._smoother.hops
         embedding = self._representation(tissue, latent)[tissue.layout.rank]
         genes = None
         if hasattr(self, "get_gene_embedding") and setup.layer is not False:
@@ -359,16 +399,16 @@ class DomainModel(BaseModelClass):
         header = {"model": type(self).__name__, "options": self.options, "registry": self.registry_}
         header |= {
             "fingerprint": self._fingerprint,
-            "smoother_data": self._smoother_data,
             "domain_params": self._domain_params,
         }
         state = {
             "fitted": self.fitted_,
             "latent": self._latent,
-            "smoother": self._smoother and vars(self._smoother),
+            "smoother": vars(self._smoother),
+            "view_features": self._view_features,
             "history": self.history_,
             "references": {str(i): vars(reference) for i, reference in enumerate(self._references)},
-            "views": {str(i): vars(projection) for i, projection in enumerate(self._view_projections)},
+            "views": {str(i): asdict(view) for i, view in enumerate(self._views)},
             "domains": self._domains and vars(self._domains) | {"classifier": vars(self._domains.classifier)},
         }
         data = self._own_data() if save_anndata else None
@@ -399,15 +439,15 @@ class DomainModel(BaseModelClass):
         model.fitted_, model._latent, model.history_ = state["fitted"], state["latent"], state["history"]
         model._fingerprint, model._domain_params = header["fingerprint"], header["domain_params"]
         model._references = [Reference(**state["references"][str(i)]) for i in range(len(state["references"]))]
-        model._view_projections = [Projection(**state["views"][str(i)]) for i in range(len(state["views"]))]
-        model._smoother = state["smoother"] and Smoother(**state["smoother"])
-        model._smoother_data = header["smoother_data"]
+        views = (state["views"][str(i)] for i in range(len(state["views"])))
+        model._views = [View(**view | {"projection": Projection(**view["projection"])}) for view in views]
+        model._view_features, model._smoother = state["view_features"], Smoother(**state["smoother"])
         if domains := state["domains"]:
             model._domains = Domains(**domains | {"classifier": Classifier(**domains["classifier"])})
         model.is_trained_ = True
         data = read_saved_data(dir_path, prefix or "", header) if adata is None else adata
         if data is not None and data is not False:
-            model._adata = resolve_table(data)
+            model._adata = located_table(data, None)
             model._adata_manager = register(model._adata, model.setup, saved.__name__)
         return model
 

@@ -1,19 +1,43 @@
 """The closed-form model."""
 
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from spotweave.data import DEFAULT_BUDGET, Tissue
-from spotweave.graph import mean_operator, spatial_graph
-from spotweave.spectral import Projection
+from spotweave.spectral import Projection, Rates
 
 from ._base import DomainModel
 
 
 class Spectral(DomainModel):
-    """Closed-form spatial components."""
+    """The default model: principal components of the spatially variable genes, smoothed along the tissue's grain.
+
+    It has a closed form, so it needs no iterations and no seed, and it applies as it is to new slices.
+
+    Parameters
+    ----------
+    adata
+        Data registered with `setup_anndata` or `setup_mudata`.
+    n_components
+        Principal components of each spot before smoothing. The embedding is the leading 16 of the smoothed ones.
+    n_genes
+        Genes to use: those that neighbouring spots share most.
+    memory_budget
+        Bounds the chunks in which the expression is read, and the tables that `get_normalized_expression` returns.
+    table_key
+        The table of a SpatialData that has several.
+
+    Examples
+    --------
+    >>> sw.model.Spectral.setup_anndata(adata, slice_key="slice")
+    >>> model = sw.model.Spectral(adata)
+    >>> model.train()
+    >>> model.fit_domains(7).annotate()
+    """
 
     embedding_key = "X_spectral"
 
@@ -21,27 +45,54 @@ class Spectral(DomainModel):
         self,
         adata: Any,
         *,
-        n_latent: int = 30,
+        n_components: int = 30,
         n_genes: int = 2000,
         memory_budget: int | str = DEFAULT_BUDGET,
         table_key: str | None = None,
     ) -> None:
-        super().__init__(adata, n_latent=n_latent, n_genes=n_genes, memory_budget=memory_budget, table_key=table_key)
+        sizes = {"n_components": n_components, "n_genes": n_genes}
+        for name, size in sizes.items():
+            if not isinstance(size, Integral) or size < 1:
+                raise ValueError(f"{name} must be a whole number of at least 1, not {size!r}.")
+        super().__init__(adata, **sizes, memory_budget=memory_budget, table_key=table_key)
 
-    def train(self, *, seed: int = 0) -> None:
-        """Fit."""
+    def train(self, *, seed: int = 0, progress_bar: bool = True) -> None:
+        """Fit the model. ``history`` then holds the variance of each component.
+
+        Parameters
+        ----------
+        seed, progress_bar
+            Taken so that all models are called alike. Nothing here is random, and only long steps show progress.
+        """
         tissue = self._read_training_data()
-        p = Projection.fit(tissue.expression, tissue.layout, self.options["n_latent"], self.options["n_genes"])
-        latent = mean_operator(spatial_graph(tissue.layout)) @ p.transform(tissue.expression, tissue.layout)
-        history = {"spatial_variance": pd.DataFrame({"spatial_variance": latent.var(0)}).rename_axis("component")}
-        self._finish_training(tissue, latent, {"projection": vars(p)}, p.weights(len(tissue.expression.names)), history)
+        sizes = self.options["n_components"], self.options["n_genes"]
+        projection, latent = Projection.fit_transform(tissue.expression, tissue.layout, *sizes)
+        variance = pd.DataFrame({"variance": np.vecdot(latent.T, latent.T) / len(latent)}).rename_axis("component")
+        weights = projection.weights(len(tissue.expression.names))
+        self._finish_training(tissue, latent, {"projection": vars(projection)}, weights, {"variance": variance})
+
+    def get_gene_embedding(self) -> pd.DataFrame:
+        """The loading of each gene that is used on each dimension of the embedding."""
+        self._check_if_trained(warn=False, message="Train the model first, with train().")
+        projection = Projection(**self.fitted_["projection"])
+        return self._gene_frame(projection.axes @ self._smoother.axes[: projection.axes.shape[1]], projection.genes)
+
+    @property
+    def _denoised_genes(self) -> np.ndarray:
+        return np.arange(len(self._references[0].names))
 
     def _embed(self, tissue: Tissue) -> np.ndarray:
-        return mean_operator(spatial_graph(tissue.layout)) @ Projection(**self.fitted_["projection"]).transform(
-            tissue.expression, tissue.layout
-        )
+        return Projection(**self.fitted_["projection"]).transform(tissue.expression, tissue.layout)
+
+    def _representation(self, tissue: Tissue, latent: np.ndarray) -> np.ndarray:
+        return self._field(tissue, latent)
 
     def _denoise(self, tissue: Tissue, latent: np.ndarray, rows: np.ndarray, genes: np.ndarray) -> np.ndarray:
-        x = tissue.counts()[:, genes].toarray() / tissue.sizes[:, None]
-        z = np.column_stack([latent, np.ones(len(latent))])
-        return np.maximum(z[rows] @ np.linalg.lstsq(z, x)[0], 1e-3)
+        # The regression is fitted on request, which keeps train() quick and serves any gene.
+        if tissue is self._tissue:
+            # The user may have normalised the matrix in place since training.
+            fresh = Tissue.read(self.adata, self.setup, tissue.budget, self._references)
+            tissue = replace(tissue, expression=fresh.expression)
+        tissue.require_counts("denoising")
+        features = np.hstack([latent, self._field(tissue, latent)])
+        return Rates.fit(tissue, features, genes).predict(features[rows], np.arange(len(genes)))

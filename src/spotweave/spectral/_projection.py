@@ -46,11 +46,6 @@ class Projection:
     anchors: np.ndarray
 
     @classmethod
-    def fit(cls, expression: Expression, layout: Layout, n_components: int = 30, n_genes: int = 2000) -> "Projection":
-        """Learn."""
-        return cls.fit_transform(expression, layout, n_components, n_genes)[0]
-
-    @classmethod
     def fit_transform(
         cls, expression: Expression, layout: Layout, n_components: int = 30, n_genes: int = 2000
     ) -> tuple["Projection", np.ndarray]:

@@ -1,69 +1,173 @@
 """Finding domains in one call."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from spotweave.data import Layout, Setup, resolve_table
-from spotweave.domains import Smoother, check_request, find_domains
-from spotweave.domains._record import write_domains
+from spotweave.data import Layout, Setup
+from spotweave.domains import Smoother, check_key, check_request, find_domains, write_domains
+from spotweave.io import located_table
+
+from ._restrict import Restriction
+
+if TYPE_CHECKING:
+    from spotweave.model import DomainModel
 
 MODELS = {"spectral": "Spectral", "sthgcl": "STHGCL", "dmgcn": "DMGCN"}
 
 
 def domains(
     data: Any,
-    n_domains: Any,
+    n_domains: int | Literal["auto"],
     *,
     model: str = "spectral",
+    layer: str | Literal[False] | None = None,
+    slice_key: str | Literal[False] | None = None,
+    batch_key: str | Literal[False] | None = None,
+    group_key: str | None = None,
+    spatial_key: str = "spatial",
+    graph_key: str | None = None,
+    expression: Literal["counts", "log", "scaled"] | None = None,
+    views: str | Sequence[str] | Mapping[str, str] | None = None,
+    modality: str | None = None,
+    table_key: str | None = None,
+    restrict_to: tuple[str, Sequence[str]] | Sequence[str] | str | None = None,
     method: str | None = None,
     smoothing: float = 1.0,
-    memory_budget: Any = None,
-    model_kwargs: Any = None,
-    train_kwargs: Any = None,
+    memory_budget: int | str | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+    train_kwargs: Mapping[str, Any] | None = None,
     key_added: str = "domain",
     seed: int = 0,
-    table_key: str | None = None,
-    **keys: Any,
-) -> Any:
-    """Find domains."""
+) -> "DomainModel":
+    """Find spatial domains: set up a model, train it, divide its embedding and write the results.
+
+    Parameters
+    ----------
+    data
+        An AnnData, MuData or SpatialData with counts and coordinates.
+    n_domains
+        How many domains to find, or ``"auto"``.
+    model
+        ``"spectral"``, ``"sthgcl"`` or ``"dmgcn"``.
+    layer
+        The layer with counts; None for ``X``. False uses no expression, only ``views``.
+    slice_key
+        Column of ``obs`` that says which spots share a section. None takes a plain one such as ``library_id``,
+        ``slice`` or ``sample``, if there is one; False means one slice.
+    batch_key
+        Column of ``obs`` to correct for. None means ``slice_key``; False corrects nothing.
+    group_key, spatial_key, graph_key, expression, views, modality, table_key
+        As in :meth:`~spotweave.model.DomainModel.setup_anndata`.
+    restrict_to
+        Split only some existing domains into ``n_domains``, with a model trained on their spots alone:
+        ``("domain", ["2", "5"])``, or just ``["2", "5"]`` for the column ``"domain"``. Other spots keep their label.
+    method
+        ``"search"``, ``"kmeans"``, ``"mclust"`` or ``"leiden"``. None means the search, or the paper's method
+        under ``model_kwargs={"preset": "paper"}``.
+    smoothing
+        A factor on the smoothing that the search learns: below 1 for finer domains, above 1 for coarser.
+    memory_budget
+        Working memory, such as ``"2GB"`` (the default). It sizes chunks and mini-batches.
+    model_kwargs, train_kwargs
+        Keywords for the model's constructor and its ``train``.
+    key_added
+        The name of the results.
+    seed
+        Seed of everything random.
+
+    Returns
+    -------
+    The trained model. The data get ``obs[key_added]``, ``obs[key_added + "_confidence"]``,
+    ``obsm[key_added + "_probabilities"]``, ``uns[key_added]``, the embedding and the spatial graph.
+
+    Examples
+    --------
+    >>> adata = sw.datasets.simulate()
+    >>> model = sw.tl.domains(adata, 5, slice_key="slice")
+    """
+    if str(model).lower() not in MODELS:
+        raise ValueError(f"model must be one of {list(MODELS)}, not {model!r}.")
+    table = located_table(data, table_key)
+    restriction = None if restrict_to is None else Restriction(table, restrict_to)
+    spots = table if restriction is None else restriction.subset()
+    check_key(table, key_added)
+    check_request(n_domains, method or "search", smoothing, spots.n_obs or 1, seed)
+
     import spotweave.model
 
-    data = resolve_table(data, table_key)
-    check_request(n_domains, method or "search", smoothing, data.n_obs)
-    cls = getattr(spotweave.model, MODELS[model])
-    cls.setup_anndata(data, **keys)
-    fitted = cls(data, **({"memory_budget": memory_budget} if memory_budget else {}), **model_kwargs or {})
-    fitted.train(seed=seed, **train_kwargs or {})
-    fitted.fit_domains(n_domains, method=method, smoothing=smoothing, seed=seed).annotate(key_added=key_added)
+    keys = {"layer": layer, "slice_key": slice_key, "batch_key": batch_key, "group_key": group_key}
+    keys |= {"spatial_key": spatial_key, "graph_key": graph_key, "expression": expression}
+    options = ({} if memory_budget is None else {"memory_budget": memory_budget}) | dict(model_kwargs or {})
+    model_class = getattr(spotweave.model, MODELS[model.lower()])
+    fitted = model_class.from_data(spots, keys | {"views": views, "modality": modality}, options)
+    fitted.train(**{"seed": seed, **(train_kwargs or {})})
+    fitted.fit_domains(n_domains, method=method, smoothing=smoothing, seed=seed)
+    if restriction is None:
+        fitted.annotate(key_added=key_added)
+    else:
+        restriction.write(fitted, key_added)
     return fitted
 
 
 def cluster(
     adata: Any,
-    n_domains: Any,
+    n_domains: int | Literal["auto"],
     *,
     use_rep: str,
     method: str = "search",
+    slice_key: str | Literal[False] | None = None,
+    batch_key: str | Literal[False] | None = None,
+    spatial_key: str = "spatial",
+    graph_key: str | None = None,
+    table_key: str | None = None,
+    smoothing: float = 1.0,
     key_added: str = "domain",
     seed: int = 0,
-    smoothing: float = 1.0,
-    **keys: Any,
 ) -> None:
-    """Cluster."""
-    setup = Setup.resolve(adata, **keys)
-    z = np.asarray(adata.obsm[use_rep], np.float32)
-    layout = Layout.read(adata, setup, z.sum(1))
-    params = {"method": method, "seed": seed, "smoothing": smoothing}
-    write_domains(
-        adata,
-        key_added,
-        find_domains(
-            Smoother.fit(z[layout.order], layout)[1] if method == "search" else z[layout.order],
-            n_domains,
-            method=method,
-            seed=seed,
-        ),
-        layout,
-        vars(setup) | params | {"use_rep": use_rep},
+    """Divide any embedding into exactly ``n_domains`` domains, and write them as `domains` does.
+
+    Parameters
+    ----------
+    adata
+        An AnnData, MuData or SpatialData with coordinates.
+    n_domains
+        How many domains to find, or ``"auto"``.
+    use_rep
+        Key of the embedding in ``obsm``.
+    method
+        ``"search"`` corrects batches and smooths over space first. ``"kmeans"``, ``"mclust"`` (a tied-covariance
+        Gaussian mixture) and ``"leiden"`` take the embedding as it is.
+    slice_key, batch_key, spatial_key, graph_key, table_key, smoothing, key_added, seed
+        As in `domains`.
+    """
+    table = located_table(adata, table_key)
+    check_key(table, key_added)
+    setup = Setup.resolve(
+        table, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key, graph_key=graph_key, views=[]
     )
+    check_request(n_domains, method, smoothing, table.n_obs, seed)
+    if use_rep not in table.obsm:
+        raise ValueError(f"There is no embedding {use_rep!r} in obsm. Pass one of {list(table.obsm)} as use_rep=.")
+    values = table.obsm[use_rep]
+    z = np.asarray(values.toarray() if hasattr(values, "toarray") else values, np.float32).reshape(table.n_obs, -1)
+    if n_broken := int((~np.isfinite(z)).any(1).sum()):
+        raise ValueError(f"obsm[{use_rep!r}] is NaN or infinite for {n_broken} spots. Remove those spots.")
+    layout = Layout.read(table, setup, np.abs(z).sum(1, dtype=np.float64))
+    z = z[layout.order]
+    if method == "search":
+        smoother, field = Smoother.fit(z, layout)
+        z = field if smoothing == 1 else smoother.transform(z, layout, new=False, smoothing=smoothing)
+    params = {"method": method, "smoothing": smoothing, "seed": seed, "use_rep": use_rep}
+    params |= _expression_keys(table, use_rep)
+    write_domains(table, key_added, find_domains(z, n_domains, method=method, seed=seed), layout, vars(setup) | params)
+
+
+def _expression_keys(table: Any, use_rep: str) -> dict[str, Any]:
+    """Where the counts behind an embedding are, if one of our results says, so that markers still find them."""
+    for record in table.uns.values():
+        params = record.get("params", {}) if isinstance(record, Mapping) else {}
+        if isinstance(params, Mapping) and "n_domains" in params and params.get("use_rep") == use_rep:
+            return {key: params[key] for key in ("model", "layer", "expression", "modality") if key in params}
+    return {}
