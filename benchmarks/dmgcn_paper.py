@@ -12,15 +12,17 @@ ABLATIONS = {
 }
 
 
-def accuracy(case: Case, seeds: list[int], settings: dict[str, object], **training: object) -> float:
-    """The mean ARI of the last step's domains."""
+def accuracy(case: Case, seeds: list[int], settings: dict[str, object], **training: object) -> pd.Series:
+    """The mean ARI after the last step: of the model's domains, and of the search and k-means on its embedding."""
     options = {"model_kwargs": settings, "train_kwargs": {"progress_bar": False, **training}}
     scores = []
     for seed in seeds:
-        adata = case.adata.copy()
-        sw.tl.domains(adata, case.k, model="dmgcn", slice_key="slice", seed=seed, **options)
-        scores.append(score(case.truth, adata.obs["domain"]))
-    return sum(scores) / len(scores)
+        adata, common = case.adata.copy(), {"slice_key": "slice", "seed": seed}
+        sw.tl.domains(adata, case.k, model="dmgcn", **common, **options)
+        for method in ("search", "kmeans"):
+            sw.tl.cluster(adata, case.k, use_rep="X_dmgcn", method=method, key_added=method, **common)
+        scores.append({key: score(case.truth, adata.obs[key]) for key in ("domain", "search", "kmeans")})
+    return pd.DataFrame(scores).mean()
 
 
 def main() -> None:
@@ -35,17 +37,18 @@ def main() -> None:
         for peer in peers[peers["method"] == "dmgcn_released"].itertuples():
             case = read_case(args.data, peer.file, peer.slice)
             rows[case.name] = {"released code": peer.ari} | {
-                name: accuracy(case, args.seeds, {"preset": "paper"} | change) for name, change in ABLATIONS.items()
+                name: accuracy(case, args.seeds, {"preset": "paper"} | change)["domain"]
+                for name, change in ABLATIONS.items()
             }
         print(f"The paper's preset\n{pd.DataFrame(rows).T.round(3).to_string()}", flush=True)
     if "default" in args.presets:
-        rows = {}
-        for case in (case for case in read_cases(args.data) if not case.joint):
-            rows[case.name] = {name: accuracy(case, args.seeds, change) for name, change in ABLATIONS.items()}
-            rows[case.name]["untrained"] = accuracy(case, args.seeds, {}, max_epochs=1, lr=1e-9)
-        table = pd.DataFrame(rows).T
-        table.loc["mean"] = table.mean()
-        print(f"The defaults\n{table.round(3).to_string()}")
+        runs = {}
+        for case in read_cases(args.data):
+            kind = "joint" if case.joint else "single"
+            runs |= {(kind, name, case.name): accuracy(case, args.seeds, change) for name, change in ABLATIONS.items()}
+            runs[kind, "untrained", case.name] = accuracy(case, args.seeds, {}, max_epochs=1, lr=1e-9)
+        means = pd.DataFrame(runs).T.groupby(level=[0, 1], sort=False).mean()
+        print(f"The defaults, mean over cases\n{means.round(3).to_string()}")
 
 
 if __name__ == "__main__":

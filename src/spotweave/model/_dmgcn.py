@@ -143,6 +143,9 @@ class DMGCN(DomainModel):
     def _default_method(self) -> str:
         return "kmeans" if self.options["preset"] == "paper" else "search"
 
+    def _representation(self, tissue: Tissue, latent: np.ndarray) -> np.ndarray:
+        return self._with_views(tissue, latent[:, : self.options["n_latent"]])
+
     def _place(self, tissue: Tissue) -> tuple[np.ndarray, np.ndarray]:
         tissue.require_counts("DMGCN")
         return place(tissue, Settings.among(self.options), self.fitted_)

@@ -29,7 +29,7 @@ _BYTES_PER_ENTRY, _BYTES_PER_UNIT = 80, 80
 def learn(
     tissue: Tissue, settings: Settings, plan: Plan, *, seed: int, **run: Any
 ) -> tuple[np.ndarray, dict[str, Any], np.ndarray, dict[str, pd.DataFrame]]:
-    """Train. Returns the embedding, all that was learned, each gene's weight in the inputs, and the history."""
+    """Train. Returns the latent of `_encode`, all that was learned, how much each gene matters, and the history."""
     layout, n_columns = tissue.layout, len(tissue.expression.names)
     if len(layout) < 2:
         raise ValueError("DMGCN needs at least two spots. Check the filter that made the data.")
@@ -66,19 +66,19 @@ def learn(
     run |= {"max_epochs": plan.max_epochs, "lr": plan.lr, "weight_decay": plan.weight_decay, "seed": seed}
     history = fit(module, steps, tolerance=plan.tolerance, patience=_PATIENCE, **run)
 
-    latent, fitted["attention"] = data.encode(module)
-    module.decoder.calibrate(torch.from_numpy(latent[layout.sample(20_000)]))
+    latent, fitted["attention"] = _encode(data, module, settings)
+    module.decoder.calibrate(torch.from_numpy(latent[layout.sample(20_000), : settings.n_latent]))
     fitted["network"] = {name: values.numpy() for name, values in module.state_dict().items()}
     return latent, fitted, weights.astype(float), history
 
 
 def place(tissue: Tissue, settings: Settings, fitted: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """The embedding and attention of new spots, on graphs of their own."""
+    """The latent and attention of new spots, on graphs of their own."""
     counts = None if settings.inputs == "components" else _counts(tissue, fitted["genes"])
     components = None
     if "projection" in fitted:
         components = Projection(**fitted["projection"]).transform(tissue.expression, tissue.layout)
-    return _read(tissue, settings, dict(fitted), components, counts).encode(_restore(settings, fitted))
+    return _encode(_read(tissue, settings, dict(fitted), components, counts), _restore(settings, fitted), settings)
 
 
 @torch.no_grad()
@@ -103,7 +103,7 @@ def denoise(
     for start in range(0, len(rows), step):
         spots = rows[start : start + step]
         batches = torch.from_numpy(tissue.layout.batches[spots]) if known_batches else None
-        prior = decoder(torch.from_numpy(latent[spots]), batches, torch.from_numpy(columns))
+        prior = decoder(torch.from_numpy(latent[spots, : settings.n_latent]), batches, torch.from_numpy(columns))
         rates = prior.expected_rate().numpy()
         if "to_counts" in fitted:
             rates *= fitted["to_counts"][columns]
@@ -112,6 +112,16 @@ def denoise(
             rates = np.where(tissue.expression.present[genes] & ~empty[spots, None], seen.numpy(), rates)
         result[start : start + step] = rates
     return result
+
+
+def _encode(data: TwoGraphs, module: DMGCNModule, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """The latent, which is the embedding followed by any input components, and the attention.
+
+    The embedding is smooth already. From the components, the domain search can tell how noisy a spot is, and
+    recover layers thinner than the network's reach.
+    """
+    embedding, attention = data.encode(module)
+    return np.hstack([embedding, data.inputs]) if settings.inputs == "components" else embedding, attention
 
 
 def _read(tissue: Tissue, settings: Settings, fitted: dict[str, Any], components: Any, counts: Any) -> TwoGraphs:

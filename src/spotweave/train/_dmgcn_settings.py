@@ -13,18 +13,18 @@ class Settings(CheckedSettings):
     inputs: Literal["components", "counts", "rescaled", "scaled"] = "components"
     n_genes: int = 2000
     min_spots: int = 100
-    n_neighbors: int = 6
+    n_neighbors: int = 12
     n_feature_neighbors: int = 10
-    feature_smoothing: int = 1
+    feature_smoothing: int = 2
     normalize_graphs: bool = True
     n_hidden: int = 64
     n_latent: int = 32
     dropout: float = 0.0
     init: Literal["smoother", "random"] = "smoother"
     zinb_weight: float = 1.0
-    contrastive_weight: float = 0.01
+    contrastive_weight: float = 0.1
     contrastive_reduction: Literal["mean", "sum"] = "mean"
-    consistency_weight: float = 0.1
+    consistency_weight: float = 3.0
     decoder_penalty: float = 500.0
 
     MAY_BE_ZERO = ("feature_smoothing",)
