@@ -4,6 +4,7 @@ from ._domains import cluster as cluster
 from ._domains import domains as domains
 from ._enrich import enrich as enrich
 from ._hierarchy import hierarchy as hierarchy
+from ._histology import image_features as image_features
 from ._markers import markers as markers
 from ._relabel import relabel as relabel
 from ._spatial_genes import spatial_genes as spatial_genes
