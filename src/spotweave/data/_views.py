@@ -1,6 +1,8 @@
 """Views: the measurements of a spot other than its RNA."""
 
-from typing import Any
+import logging
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,67 +10,151 @@ import scipy.sparse as sp
 
 from ._expression import Expression, Reference
 
+logger = logging.getLogger(__name__)
+
 VIEW_KINDS = ("protein", "chromatin", "counts", "proportions", "labels", "features")
-_KIND_BY_NAME = {
-    "protein": ("prot", "adt", "antibod", "cite"),
-    "chromatin": ("atac", "chromatin", "peak"),
-    "counts": ("rna", "gex"),
+_KIND_BY_WORD = {
+    "protein": r"prot(?![a-z])|protein|proteom|adt|antibod|cite|codex",
+    "chromatin": r"atac|chromatin|peak|chr\w+[:_-]\d+[_-]\d+",
+    "counts": r"rna|gex|gene expression",
 }
+_HEAD = 200
+_MOST_NUMBERED_LABELS = 100
+_LARGEST_NORMALIZED = 20
+
+
+class _Source(NamedTuple):
+    """A matrix, or a column of ``obs``; its column names, if any; how messages name it; a modality's assay."""
+
+    values: Any
+    names: pd.Index | None
+    where: str
+    assay: str = ""
 
 
 def view_kind(data: Any, name: str) -> str:
-    """Guess what a view holds from where it is stored, its name and its first values."""
-    values, _, where = _find(data, name)
-    if where.startswith("obs["):
-        return "labels" if sp.issparse(values) else "features"
-    head = values[:1000]
-    head = sp.csr_array(head.compute() if hasattr(head, "compute") else head, dtype=np.float64)
+    """Guess what a view holds from where it is stored, its names and its first values."""
+    values, names, _, assay = _find(data, name)
+    if isinstance(values, pd.Series):
+        if not pd.api.types.is_numeric_dtype(values):
+            return "labels"
+        # Cluster numbers turn into floats as soon as one is missing.
+        distinct = values.dropna().unique().astype(float)
+        return "labels" if len(distinct) <= _MOST_NUMBERED_LABELS and not (distinct % 1).any() else "features"
+    head = values[:_HEAD]
+    head = head.compute() if hasattr(head, "compute") else head
+    head = sp.csr_array(head if sp.issparse(head) else np.nan_to_num(np.asarray(head, np.float32)), dtype=np.float32)
     if head.data.min(initial=0) < 0:
         return "features"
     totals = head.sum(1)
-    if np.allclose(totals[totals > 0], 1, atol=0.01):
+    sums_to_whole = totals.any() and any(np.allclose(totals[totals > 0], whole, rtol=0.01) for whole in (1, 100))
+    if head.shape[1] > 1 and (sums_to_whole or re.search("abundance|proportion", name, re.IGNORECASE)):
         return "proportions"
-    named = (kind for kind, hints in _KIND_BY_NAME.items() if any(hint in name.lower() for hint in hints))
-    # Small fractions mean that the user has normalised the view already.
-    raw = np.array_equal(head.data, np.rint(head.data)) or head.data.max() > 20
-    return next(named, "features") if raw else "features"
+    clues = f"{assay} {name} {'' if names is None else names[0]}".lower()
+    named = (kind for kind, words in _KIND_BY_WORD.items() if re.search(f"(?<![a-z])(?:sc|sn)?(?:{words})", clues))
+    kind = next(named, "counts" if name in getattr(data, "mod", ()) else "features")
+    # Fractions mean that the user has normalised the view already, except in the large intensities of imaged protein.
+    intensities = kind == "protein" and head.data.max(initial=0) > _LARGEST_NORMALIZED
+    return kind if intensities or not (head.data % 1).any() else "features"
 
 
 def read_view(data: Any, name: str, kind: str, *, reference: Reference | None, budget: int) -> Expression:
-    """Check a modality, a key of ``obsm`` or a column of ``obs``, and wrap it for chunked access."""
-    values, columns, where = _find(data, name)
-    if reference is not None and kind == "labels":
-        # A cell type that a new slice lacks is absent from it, not unmeasured.
-        absent = pd.Index(reference.names).difference(columns)
-        if len(absent) < len(reference.names):
-            values = sp.hstack([values, sp.csr_array((values.shape[0], len(absent)))], format="csr")
-            columns = columns.append(absent)
-    return Expression(values, pd.DataFrame(index=columns), where=where, scale=kind, reference=reference, budget=budget)
+    """Check a modality, a key of ``obsm`` or a column of ``obs``, and wrap it for chunked access.
+
+    A spot with no label, or with NaN in all of its columns, counts as not measured.
+    """
+    values, names, where, _ = _find(data, name)
+    if isinstance(values, pd.Series):
+        if kind == "labels":
+            values, names = _one_hot(values, where, reference)
+        elif pd.api.types.is_numeric_dtype(values):
+            values, names = values.to_numpy(np.float32, na_value=np.nan)[:, None], pd.Index([name])
+        else:
+            raise ValueError(f"{where} holds labels, so it cannot be read as {kind!r}. Give its kind as 'labels'.")
+    if names is None:
+        names = pd.RangeIndex(values.shape[1]).astype(str)
+        if reference is not None and len(names) != len(reference.names):
+            raise ValueError(
+                f"{where} has {len(names)} unnamed columns, and the model was trained on {len(reference.names)}. "
+                "Compute it as for the training data, or store both as DataFrames with column names."
+            )
+    missing = np.zeros(values.shape[0], bool)
+    if isinstance(values, np.ndarray):
+        values, missing = _fill_missing(values, where, kind)
+    view = Expression(values, pd.DataFrame(index=names), where=where, scale=kind, reference=reference, budget=budget)
+    if kind == "features":
+        # Zero is a value like any other here, not the mark of an empty spot.
+        view.empty = missing
+    return view
 
 
-def _find(data: Any, name: str) -> tuple[Any, pd.Index, str]:
-    """A view's matrix, its column names, and how messages name it."""
+def _find(data: Any, name: str) -> _Source:
     modalities = getattr(data, "mod", {})
     if name in modalities:
-        return modalities[name].X, modalities[name].var_names, f"mod[{name!r}].X"
+        table, where = modalities[name], f"mod[{name!r}].X"
+        if table.X is None or not table.n_vars:
+            raise ValueError(f"{where} is empty. Put its values there, or name the other inputs in views=.")
+        return _Source(table.X, table.var_names, where, str(next(iter(table.var.get("feature_types", [""])))))
     for table in (data, *modalities.values()):
         if name in table.obsm:
-            values = table.obsm[name]
-            if isinstance(values, pd.DataFrame):
-                if len(text := values.select_dtypes(exclude=["number", "bool"]).columns):
-                    raise ValueError(f"obsm[{name!r}] has columns that are not numbers: {list(text)}. Drop them.")
-                return values.to_numpy(np.float32, na_value=np.nan), values.columns.astype(str), f"obsm[{name!r}]"
-            values = values.reshape(-1, 1) if values.ndim == 1 else values
-            return values, pd.RangeIndex(values.shape[1]).astype(str), f"obsm[{name!r}]"
+            return _from_obsm(table, name)
         if name in table.obs:
-            column = table.obs[name]
-            if pd.api.types.is_float_dtype(column):
-                return column.to_numpy(np.float32, na_value=np.nan)[:, None], pd.Index([name]), f"obs[{name!r}]"
-            codes, labels = pd.factorize(column, sort=True)
-            rows = np.flatnonzero(codes >= 0)
-            one_hot = sp.csr_array((np.ones(len(rows), np.float32), (rows, codes[rows])), (len(codes), len(labels)))
-            return one_hot, pd.Index(np.asarray(labels, str)), f"obs[{name!r}]"
+            return _Source(table.obs[name], None, f"obs[{name!r}]")
     raise ValueError(
         f"The view {name!r} is not a modality {list(modalities)}, a key of obsm {list(data.obsm)} "
-        f"or a column of obs {list(data.obs)}. Pass one of those in views=."
+        f"or a column of obs {list(data.obs)}. Store it as one of those, or correct views=."
     )
+
+
+def _from_obsm(table: Any, name: str) -> _Source:
+    values, where = table.obsm[name], f"obsm[{name!r}]"
+    # A wide modality keeps its names in uns when a MuData is flattened.
+    names = table.uns.get(f"{name}_features")
+    if isinstance(values, pd.DataFrame):
+        if len(text := values.select_dtypes(exclude=["number", "bool"]).columns):
+            raise ValueError(f"{where} has columns that are not numbers: {list(text)}. Drop them.")
+        values, names = values.to_numpy(np.float32, na_value=np.nan), values.columns
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{where} does not hold numbers. Convert it, or store labels as a column of obs.")
+    if len(values.shape) != 2:
+        values = values.reshape(values.shape[0], -1)
+    if not values.shape[1]:
+        raise ValueError(f"{where} has no columns. Leave it out of views=.")
+    return _Source(values, pd.Index(names).astype(str) if np.shape(names) == values.shape[1:] else None, where)
+
+
+def _one_hot(column: pd.Series, where: str, reference: Reference | None) -> tuple[sp.csr_array, pd.Index]:
+    """A column for each label: those that occur, or those that a model knows, whether they occur or not."""
+    codes, labels = pd.factorize(column)
+    text = pd.Index([f"{label:.15g}" if isinstance(label, float) else str(label) for label in labels])
+    names = text.unique().sort_values() if reference is None else pd.Index(reference.names)
+    if reference is None and not 1 < len(names) <= max(len(column) // 2, 2):
+        raise ValueError(
+            f"{where} has {len(names)} different labels for {len(column)} spots. "
+            "Pass a column with several labels that many spots share, such as cell types."
+        )
+    columns = np.append(names.get_indexer(text), -1)[codes]
+    rows, n_labelled = np.flatnonzero(columns >= 0), int((codes >= 0).sum())
+    new = list(text.difference(names)[:5])
+    if 2 * len(rows) <= n_labelled:
+        raise ValueError(
+            f"Only {len(rows)} of the {n_labelled} labelled spots in {where} have a label that the model knows. "
+            f"It knows for example {list(names[:5])}, and not {new}. Name the labels as in the training data."
+        )
+    if new:
+        message = "%d spots in %s have labels that the model never saw, such as %s. They count as unlabelled."
+        logger.warning(message, n_labelled - len(rows), where, new)
+    return sp.csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(column), len(names))), names
+
+
+def _fill_missing(values: np.ndarray, where: str, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """The values with a neutral row in place of each row of NaN, and which rows those are."""
+    missing = np.isnan(values[:, 0])
+    missing[missing] = np.isnan(values[missing]).all(1)
+    if missing.all():
+        raise ValueError(f"{where} holds only NaN. Fill it in, or leave it out of views=.")
+    if missing.any():
+        logger.warning("%s is NaN for %d spots. Their neighbours and other inputs place them.", where, missing.sum())
+        values = values.copy()
+        values[missing] = np.nan_to_num(values[~missing].mean(0), posinf=0, neginf=0) if kind == "features" else 0
+    return values, missing
