@@ -1,8 +1,8 @@
 """Checked, chunked access to expression, coordinates and slices."""
 
 from ._expression import Expression, Reference, normalize
-from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget, progress
-from ._setup import Setup, main_table, resolve_table
+from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget, progress, row_range, row_ranges
+from ._setup import Setup, in_memory, main_table, make_writable, resolve_table
 from ._spots import read_codes, read_coordinates, resolve_slice_key
 from ._tissue import Layout, Tissue, spread
 from ._variable import variable_genes
@@ -15,7 +15,9 @@ __all__ = [
     "Reference",
     "Setup",
     "Tissue",
+    "in_memory",
     "main_table",
+    "make_writable",
     "normalize",
     "parse_budget",
     "progress",
@@ -23,6 +25,8 @@ __all__ = [
     "read_coordinates",
     "resolve_slice_key",
     "resolve_table",
+    "row_range",
+    "row_ranges",
     "spread",
     "variable_genes",
 ]

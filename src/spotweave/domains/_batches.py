@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from spotweave.data import Layout, spread
-from spotweave.graph import mean_operator, spatial_graph, subgraph, with_halo
+from spotweave.data import Layout, progress, spread
+from spotweave.graph import diffuse, mean_operator, spatial_graph, subgraph, with_halo
 
 _PROBES = 200
 _ANCHORS = 1200
 _PROBE_HOPS = 6
+_PROBES_AT_ONCE = 1500
 _MOST_ROUNDS = 20
 _TOLERANCE = 0.01
 
@@ -43,7 +44,7 @@ def batch_shifts(z: np.ndarray, layout: Layout, anchors: np.ndarray | None = Non
     probes, batches = probes[pool], batches[pool]
     moving = np.full(n_batches, anchors is not None or n_batches > 1)
     least_step = _TOLERANCE * np.sqrt(np.mean([part.var(0).sum() for part in own]))
-    for _ in range(_MOST_ROUNDS):
+    for _ in progress(range(_MOST_ROUNDS), "Aligning batches"):
         for batch in np.flatnonzero(moving):
             others = (probes - shifts[batches])[batches != batch] if anchors is None else anchors
             step = _mutual_difference(own[batch] - shifts[batch], others)
@@ -56,19 +57,28 @@ def batch_shifts(z: np.ndarray, layout: Layout, anchors: np.ndarray | None = Non
 
 def _local_means(z: np.ndarray, layout: Layout, rows: np.ndarray) -> np.ndarray:
     """The rows of the smoothed embedding, without smoothing the rest."""
-    graph = spatial_graph(layout)
-    spots = with_halo(graph, rows, _PROBE_HOPS)
-    operator, values = mean_operator(subgraph(graph, spots)), z[spots]
-    for _ in range(_PROBE_HOPS):
-        values = operator @ values
-    return values[: len(rows)]
+    graph, means = spatial_graph(layout), []
+    for start in range(0, len(rows), _PROBES_AT_ONCE):
+        probes = rows[start : start + _PROBES_AT_ONCE]
+        spots = np.sort(with_halo(graph, probes, _PROBE_HOPS))
+        smooth = diffuse(mean_operator(subgraph(graph, spots)), z[spots], _PROBE_HOPS)
+        means.append(smooth[np.searchsorted(spots, probes)])
+    return np.concatenate(means)
 
 
 def _mutual_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The mean of a_i - b_j, weighted by the product of the softmax over i and the softmax over j of closeness."""
-    a, b = a - b.mean(0), b - b.mean(0)
-    squares = np.maximum(np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T, 0)
-    width = np.median(squares.min(1)) / 2 + 1e-6 * squares.mean() + 1e-30
-    kernel = np.exp(-np.minimum(squares / width, 25))
-    mutual = (kernel / kernel.sum(0)) * (kernel / kernel.sum(1, keepdims=True))
-    return (mutual.sum(1) @ a - mutual.sum(0) @ b) / mutual.sum()
+    centre = b.mean(0)
+    a, b = a - centre, b - centre
+    lengths = np.vecdot(a, a), np.vecdot(b, b)
+    squares = (-2 * a) @ b.T
+    squares += lengths[0][:, None]
+    squares += lengths[1]
+    width = max(np.median(squares.min(1)), 0) / 2 + 1e-6 * (lengths[0].mean() + lengths[1].mean()) + 1e-30
+    squares /= -width
+    kernel = np.exp(np.clip(squares, -25, 0, out=squares), out=squares)
+    # The weight of a pair is kernel ** 2 / (its row's sum * its column's sum); only the weights' margins are needed.
+    by_row, by_column = 1 / (kernel @ np.ones_like(lengths[1])), 1 / (np.ones_like(lengths[0]) @ kernel)
+    np.square(kernel, out=kernel)
+    of_a, of_b = by_row * (kernel @ by_column), by_column * (by_row @ kernel)
+    return (of_a @ a - of_b @ b) / of_a.sum()

@@ -1,5 +1,6 @@
 """Writing domains into the user's data."""
 
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -41,18 +42,18 @@ def write_domains(
     embedding: np.ndarray | None = None,
 ) -> None:
     """Write the results in the user's order. All is computed first, so an interruption leaves the data as they were."""
+    graphs = _graphs(data, layout)
     probabilities, confidence = domains.probabilities[layout.rank], domains.confidence[layout.rank]
     labels = as_labels(probabilities)
     params = params | {"n_domains": probabilities.shape[1]}
     params["views"] = ", ".join(f"{name} ({kind})" for name, kind in params.get("views", {}).items()) or None
     record = {
         "params": {name: value for name, value in params.items() if value is not None},
-        "versions": {package: version(package) for package in _PACKAGES},
+        "versions": dict(_versions()),
     }
     if domains.scores is not None:
         ranked = domains.scores.sort_values("score", ascending=False)["n_domains"].to_numpy()
         record |= {"n_domains_scores": domains.scores, "runners_up": ranked[ranked != params["n_domains"]][:3]}
-    graphs = _graphs(data, layout, params)
 
     data.obs[key], data.obs[f"{key}_confidence"] = labels, confidence
     data.obsm[f"{key}_probabilities"] = probabilities
@@ -63,14 +64,22 @@ def write_domains(
     data.uns[key] = record
 
 
-def _graphs(data: Any, layout: Layout, params: dict[str, Any]) -> dict[str, sp.csr_matrix]:
+@cache
+def _versions() -> dict[str, str]:
+    return {package: version(package) for package in _PACKAGES}
+
+
+def _graphs(data: Any, layout: Layout) -> dict[str, sp.csr_matrix]:
     """The spatial graph under our keys, and under squidpy's if those are free or hold our earlier graph."""
-    graph = spatial_graph(layout)[layout.rank]
-    indices = layout.order.astype(graph.indices.dtype)[graph.indices]
-    connectivities = sp.csr_matrix((graph.data, indices, graph.indptr), graph.shape)
+    connectivities = sp.csr_matrix(spatial_graph(layout)[layout.rank])
+    # Memory peaks here, and the layout's own copy is quick to build again.
+    layout.graphs.clear()
+    connectivities.indices[:] = layout.order.astype(connectivities.indices.dtype)[connectivities.indices]
+    connectivities.has_sorted_indices = False
     connectivities.sort_indices()
-    distances = connectivities.copy()
-    distances.data = edge_lengths(connectivities, layout.xy[layout.rank])
+    lengths = edge_lengths(connectivities, layout.xy.astype(np.float32)[layout.rank])
+    structure = connectivities.indices.copy(), connectivities.indptr.copy()
+    distances = sp.csr_matrix((lengths, *structure), connectivities.shape)
     distances.eliminate_zeros()
     prefixes = ["spotweave"]
     theirs, ours = data.obsp.get("spatial_connectivities"), data.obsp.get("spotweave_connectivities")

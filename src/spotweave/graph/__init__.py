@@ -3,7 +3,7 @@
 from ._anchors import canonical_correlation, interleaved, mutual_neighbors, slice_pairs
 from ._diffusion import diffuse, oriented_operator, principal_axes
 from ._features import communities, nearest_neighbors, neighbor_graph
-from ._spatial import edge_lengths, mean_operator, spatial_graph, subgraph, with_halo
+from ._spatial import edge_lengths, local_graph, mean_operator, spatial_graph, subgraph, with_halo
 
 __all__ = [
     "canonical_correlation",
@@ -11,6 +11,7 @@ __all__ = [
     "diffuse",
     "edge_lengths",
     "interleaved",
+    "local_graph",
     "mean_operator",
     "mutual_neighbors",
     "nearest_neighbors",
