@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from anndata import AnnData
 
 _ENTRIES_PER_DRAW = 2**22
-_N_PROTEINS, _NUCLEUS_PROTEINS = 20, 3
+_N_PROTEINS, _N_MARKERS = 20, 3
 
 
 def simulate(
@@ -48,8 +48,8 @@ def simulate(
     private_domain
         Leave the nucleus out of the ``"control"`` slices (the first, third, ...), so only ``"treated"`` ones hold it.
     protein
-        Add counts of 20 antibodies as ``obsm["protein"]``, and let only those show the nucleus: its RNA and its cell
-        types are then those of the layers that it lies in.
+        Add counts of 20 antibodies as ``obsm["protein"]``, and let only those show the second layer,
+        ``region_1``: its RNA and its cell types are then those of the first.
     seed
         Seed of the simulation.
 
@@ -72,8 +72,8 @@ def simulate(
     counts, positions, domains, types = [], [], [], []
     for index in range(n_slices):
         xy = _positions(n_spots, kind, rng)
-        layer, region = _layout(xy, n_domains, not private_domain or index % 2 == 1, rng)
-        domain = layer if protein else region
+        region = _layout(xy, n_domains, not private_domain or index % 2 == 1, rng)
+        domain = np.where(protein & (region == 1), 0, region)
         draws = rng.random((n_spots, 3 if kind == "spots" else 1))
         cells = sum(draws > bound[domain, None] for bound in proportions.cumsum(1).T[:-1])
         profiles = np.exp(baseline + rng.normal(0, batch_effect, n_genes) + domain_effect[:, None] + type_effect)
@@ -102,17 +102,17 @@ def simulate(
     var = pd.DataFrame(index=[f"gene_{i}" for i in range(n_genes)])
     obsm = {"spatial": np.concatenate(positions)}
     if protein:
-        obsm["protein"] = _proteins(obs, np.concatenate(domains) == n_domains - 1, batch_effect, rng)
+        obsm["protein"] = _proteins(obs, np.concatenate(domains) == 1, batch_effect, rng)
     return AnnData(sp.vstack(counts, format="csr"), obs=obs, var=var, obsm=obsm)
 
 
-def _proteins(obs: pd.DataFrame, in_nucleus: np.ndarray, batch_effect: float, rng: np.random.Generator) -> pd.DataFrame:
-    """Antibody counts that follow the cell type and the slice. The first few are raised in the nucleus."""
+def _proteins(obs: pd.DataFrame, hidden: np.ndarray, batch_effect: float, rng: np.random.Generator) -> pd.DataFrame:
+    """Antibody counts that follow the cell type and the slice. The first few are raised where ``hidden``."""
     logs = rng.normal(3, 0.7, _N_PROTEINS) + rng.normal(0, 0.4, (len(obs), 1))
     logs += rng.normal(0, 0.4, logs.shape)
     for column, spread in ((obs["cell_type"].cat, 0.4), (obs["slice"].cat, batch_effect)):
         logs += rng.normal(0, spread, (len(column.categories), _N_PROTEINS))[column.codes]
-    logs[in_nucleus, :_NUCLEUS_PROTEINS] += 1
+    logs[hidden, :_N_MARKERS] += 1
     names = [f"protein_{i}" for i in range(_N_PROTEINS)]
     return pd.DataFrame(rng.poisson(np.exp(logs)).astype(np.float32), obs.index, names)
 
@@ -127,15 +127,15 @@ def _positions(n: int, kind: str, rng: np.random.Generator) -> np.ndarray:
     return np.column_stack([column + row % 2 / 2, row * row_height]) / width
 
 
-def _layout(
-    xy: np.ndarray, n_domains: int, has_nucleus: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The layer of each position (wavy, of unequal width), and its domain: the same, or the last within a disc."""
+def _layout(xy: np.ndarray, n_domains: int, has_nucleus: bool, rng: np.random.Generator) -> np.ndarray:
+    """The domain of each position: wavy layers of unequal width, and the last domain as a disc."""
     height = xy[:, 1] + 0.07 * np.sin(rng.uniform(3, 6) * xy[:, 0] + rng.uniform(0, 2 * np.pi))
     widths = np.resize([1.0, 0.7, 1.3], n_domains - 1)
-    layer = np.searchsorted(widths.cumsum()[:-1] / widths.sum(), height)
+    domain = np.searchsorted(widths.cumsum()[:-1] / widths.sum(), height)
     centre = rng.uniform(0.3, 0.7, 2)
-    return layer, np.where(has_nucleus & (np.linalg.norm(xy - centre, axis=1) < 0.2), n_domains - 1, layer)
+    if has_nucleus:
+        domain[np.linalg.norm(xy - centre, axis=1) < 0.2] = n_domains - 1
+    return domain
 
 
 def _labels(codes: np.ndarray, prefix: str) -> pd.Categorical:

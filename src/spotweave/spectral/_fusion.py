@@ -15,7 +15,6 @@ logger = logging.getLogger(__name__)
 
 _SAMPLE = 30_000
 _STANDARD_ERRORS = 4  # Chance passes this in about one of a thousand views of 30 components.
-_PEAKS = 25_000  # As in ArchR's LSI. One peak says too little for a few thousand to stand for the rest.
 _DEPTH_CORRELATION = 0.75  # ArchR's limit, above which a component of chromatin only reflects the depth.
 
 
@@ -45,12 +44,11 @@ class View:
     @classmethod
     def fit_transform(cls, values: Expression, latent: np.ndarray, layout: Layout) -> tuple["View", np.ndarray]:
         """Learn the view; also returns its scaled components, shape (spots, kept components)."""
-        chromatin = values.scale == "chromatin"
-        projection, z = Projection.fit_transform(values, layout, **({"n_genes": _PEAKS} if chromatin else {}))
+        projection, z = Projection.fit_transform(values, layout)
         rows = layout.sample(_SAMPLE)
         pairs, slices = _second_neighbours(subgraph(spatial_graph(layout), rows)), layout.slices[rows]
         r, variances = _spatial_correlation(z[rows], pairs, slices)
-        if chromatin:
+        if values.scale == "chromatin":
             r[_follows_depth(z[rows], values.sizes[layout.order[rows]], slices)] = 0
         main_r, main_variances = _spatial_correlation(latent[rows] @ principal_axes(latent[rows]), pairs, slices)
 
