@@ -10,13 +10,14 @@ from spotweave.graph import diffuse, oriented_operator, principal_axes, spatial_
 
 from ._batches import batch_shifts
 
-_DIMENSIONS = 16
-_SOFTNESS = 1.0
+_DIMENSIONS = 15
+_SOFTNESS = 0.5
 _NEIGHBORS = 12
 _SAMPLE, _TILE = 2**15, 2**11
 _BLOCK, _HALO = 2**18, 12
 _MOST_HOPS = 200
 _GAIN, _LOSS = 2.0, 1.7
+_WIDER = 3
 
 
 @dataclass
@@ -54,8 +55,9 @@ class Smoother:
 
         rows = layout.sample(_SAMPLE, _TILE)
         values, operator = smoother._prepare(z, layout, rows, shifts)
+        # The square root keeps thin layers at a tissue's edge, which the best average for prediction blurs away.
         smoother.hops = _GAIN * predictive_hops(operator, values) ** 0.5 - _LOSS
-        smooth = diffuse(operator, values, smoother.hops)
+        smooth = _two_scales(operator, values, smoother.hops)
         smoother.axes = principal_axes(smooth)[:, :_DIMENSIONS]
         return smoother, smooth @ smoother.axes if len(rows) == len(z) else smoother.transform(z, layout, new=False)
 
@@ -67,7 +69,7 @@ class Smoother:
         for block in progress(range(n_blocks), "Smoothing"):
             rows = np.arange(block * len(z) // n_blocks, (block + 1) * len(z) // n_blocks)
             values, operator = self._prepare(z, layout, with_halo(spatial_graph(layout), rows, _HALO), shifts)
-            field[rows] = diffuse(operator, values @ self.axes, smoothing * self.hops)[: len(rows)]
+            field[rows] = _two_scales(operator, values @ self.axes, smoothing * self.hops)[: len(rows)]
         return field
 
     def _prepare(
@@ -77,6 +79,12 @@ class Smoother:
         # With lengths evened out, no outlier cell or extreme domain outvotes its neighbours in an average.
         values /= np.sqrt(np.vecdot(values, values) + _SOFTNESS**2)[:, None]
         return values, oriented_operator(subgraph(spatial_graph(layout, _NEIGHBORS), rows), layout.xy[rows], values)
+
+
+def _two_scales(operator: sp.csr_array, values: np.ndarray, hops: float) -> np.ndarray:
+    """The mean of a narrow average, which keeps borders sharp, and a wide one, which evens out patches."""
+    narrow = diffuse(operator, values, hops)
+    return (narrow + diffuse(operator, narrow, _WIDER * hops)) / 2
 
 
 def predictive_hops(operator: sp.csr_array, values: np.ndarray) -> int:

@@ -7,10 +7,11 @@ import scipy.sparse as sp
 
 from ._spatial import mean_operator
 
-_GUIDE_HOPS = 3
+_GUIDE_HOPS = 2
 _GUIDE_DIMENSIONS = 8
-_TENSOR_HOPS = 30
-_SHARPNESS = 12.0
+_TENSOR_HOPS = 50
+_SHARPNESS = 18.0
+_TINY = 1e-30
 
 
 def diffuse(operator: sp.csr_array, values: np.ndarray, hops: float) -> np.ndarray:
@@ -25,60 +26,58 @@ def diffuse(operator: sp.csr_array, values: np.ndarray, hops: float) -> np.ndarr
 def oriented_operator(graph: sp.csr_array, xy: np.ndarray, values: np.ndarray) -> sp.csr_array:
     """An averaging operator that favours the edges along which ``values`` change least.
 
-    The structure tensor J, the outer product of the spatial gradient summed over features, is averaged over a wide
-    area, so it holds the grain of the tissue and not the noise of one spot. An edge of direction u weighs
-    exp(-sharpness u'Ju / trace J). Where the tissue has no grain, J is round and this is the plain average.
+    An edge that makes the step u, in units of the local edge length, weighs exp(-sharpness u'Ju), where J is the
+    `_grain` of the tissue. Where there is no grain, J is zero and this is the plain average.
 
     Parameters
     ----------
     graph
-        Spatial neighbours, shape (spots, spots).
+        Symmetric spatial neighbours, shape (spots, spots).
     xy
         Coordinates, shape (spots, 2 or 3).
     values
         Features, shape (spots, dimensions).
     """
-    plain, degrees = mean_operator(graph), np.diff(graph.indptr)
+    degrees = np.diff(graph.indptr)
+    axes = [axis for axis in xy.T if np.ptp(axis) > 0] or [xy[:, 0]]
+    steps = np.array(
+        [(axis[graph.indices] - np.repeat(axis, degrees)) / (np.ptp(xy) or 1) for axis in axes], np.float32
+    )
+    spacing = _on_edges(graph, np.square(steps).sum(0)).sum(1) / np.maximum(degrees, 1).astype(np.float32)
+    steps /= np.sqrt((np.repeat(spacing, degrees) + spacing[graph.indices]) / 2 + _TINY)
+    grain = _grain(graph, steps, values)
+    across = np.zeros(graph.nnz, np.float32)
+    for a, b in combinations_with_replacement(range(len(steps)), 2):
+        across += np.repeat(grain[:, a, b] * (1 if a == b else 2), degrees) * steps[a] * steps[b]
+    weights = _on_edges(graph, np.exp(-np.minimum(_SHARPNESS * across, 40)))
+    # Edges weigh 1 on average, so a spot keeps the share of its own value that the plain average gives it.
+    weights.data *= np.repeat(degrees / (weights.sum(1) + _TINY), degrees).astype(np.float32)
+    return mean_operator((weights + weights.T) * np.float32(0.5))
+
+
+def _grain(graph: sp.csr_array, steps: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The structure tensor of each spot over its trace, less its round part; shape (spots, axes, axes).
+
+    The tensor is the outer product of the spatial gradient, summed over features. It is averaged over a wide area, so
+    it holds the direction of the layers and not the noise of one spot.
+    """
+    plain, identity = mean_operator(graph), np.eye(len(steps), dtype=np.float32)
     guide = diffuse(plain, values, _GUIDE_HOPS)
     guide = guide @ principal_axes(guide)[:, :_GUIDE_DIMENSIONS]
-
-    def on_edges(weights: np.ndarray) -> sp.csr_array:
-        return sp.csr_array((weights, graph.indices, graph.indptr), graph.shape)
-
-    steps = np.array([axis[graph.indices] - np.repeat(axis, degrees) for axis in xy.T], np.float32)
-    tiny = np.finfo(np.float32).tiny
-    if _MODE & 1:
-        spacing = on_edges(np.square(steps).sum(0)).sum(1) / np.maximum(degrees, 1)
-        directions = steps / np.sqrt((np.repeat(spacing, degrees) + spacing[graph.indices]) / 2 + tiny).astype(
-            np.float32
-        )
-    else:
-        directions = steps / (np.linalg.norm(steps, axis=0) + tiny)
-    gradients = [along @ guide - along.sum(1)[:, None] * guide for along in map(on_edges, directions)]
-    D = xy.shape[1]
-    if _MODE & 2:
-        M = np.array([[on_edges(a * b).sum(1) for a in directions] for b in directions]).T + 0.1 * np.eye(
-            D, dtype=np.float32
-        )
-        gradients = np.linalg.solve(M, np.stack(gradients, 1)).transpose(1, 0, 2)
-    pairs = list(combinations_with_replacement(range(xy.shape[1]), 2))
-    tensor = np.column_stack([np.vecdot(gradients[a], gradients[b]) for a, b in pairs])
-    if _MODE & 16:
-        tensor /= np.sqrt(tensor[:, [a == b for a, b in pairs]].sum(1, keepdims=True)) + tiny
-    tensor = diffuse(plain, tensor, _TENSOR_HOPS)
-    tensor /= tensor[:, [a == b for a, b in pairs]].sum(1, keepdims=True) + np.finfo(np.float32).tiny
-    if D == 2:
-        tensor[:, [0, 2]] -= (0.5 - np.hypot((tensor[:, 0] - tensor[:, 2]) / 2, tensor[:, 1]))[:, None]
-    across = np.zeros(graph.nnz, np.float32)
-    for (a, b), entry in zip(pairs, tensor.T, strict=True):
-        across += np.repeat(entry * (1 if a == b else 2), degrees) * directions[a] * directions[b]
-    weights = on_edges(np.exp(-_SHARPNESS * across))
-    if not _MODE & 8:
-        weights.data *= np.repeat(degrees / (weights.sum(1) + 1e-12), degrees).astype(np.float32)
-    return mean_operator(weights)
+    # Each spot's gradient is the least-squares plane through its neighbours.
+    along = [_on_edges(graph, step) for step in steps]
+    rises = np.stack([edges @ guide - edges.sum(1)[:, None] * guide for edges in along], 1)
+    normal = np.array([[_on_edges(graph, a * b).sum(1) for a in steps] for b in steps]).T
+    gradients = np.linalg.solve(normal + 0.1 * identity, rises)
+    upper = np.triu_indices(len(steps))
+    tensor = np.zeros_like(normal)
+    tensor[:, *upper] = diffuse(plain, np.vecdot(gradients[:, upper[0]], gradients[:, upper[1]]), _TENSOR_HOPS)
+    tensor /= np.linalg.trace(tensor)[:, None, None] + _TINY
+    return tensor - np.linalg.eigvalsh(tensor, "U")[:, :1, None] * identity
 
 
-_MODE = 7
+def _on_edges(graph: sp.csr_array, weights: np.ndarray) -> sp.csr_array:
+    return sp.csr_array((weights, graph.indices, graph.indptr), graph.shape)
 
 
 def principal_axes(values: np.ndarray) -> np.ndarray:

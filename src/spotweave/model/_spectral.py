@@ -1,6 +1,5 @@
 """The closed-form model."""
 
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -23,7 +22,7 @@ class Spectral(DomainModel):
     adata
         Data registered with `setup_anndata` or `setup_mudata`.
     n_components
-        Principal components of each spot before smoothing. The embedding is the leading 16 of the smoothed ones.
+        Principal components of each spot before smoothing. The embedding is the leading 15 of the smoothed ones.
     n_genes
         Genes to use: those that neighbouring spots share most.
     memory_budget
@@ -89,10 +88,8 @@ class Spectral(DomainModel):
 
     def _denoise(self, tissue: Tissue, latent: np.ndarray, rows: np.ndarray, genes: np.ndarray) -> np.ndarray:
         # The regression is fitted on request, which keeps train() quick and serves any gene.
-        if tissue is self._tissue:
-            # The user may have normalised the matrix in place since training.
-            fresh = Tissue.read(self.adata, self.setup, tissue.budget, self._references)
-            tissue = replace(tissue, expression=fresh.expression)
         tissue.require_counts("denoising")
         features = np.hstack([latent, self._field(tissue, latent)])
-        return Rates.fit(tissue, features, genes).predict(features[rows], np.arange(len(genes)))
+        values = Rates.fit(tissue, features, genes).predict(features[rows], np.arange(len(genes)))
+        values[:, ~tissue.expression.present[genes]] = np.nan
+        return values
