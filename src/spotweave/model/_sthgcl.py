@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spotweave.data import DEFAULT_BUDGET, Tissue
-from spotweave.spectral import Projection, Rates
+from spotweave.spectral import Projection, Rates, posterior_rates, rate_predictors
 from spotweave.train._sthgcl import learn, place, second_stage
 from spotweave.train._sthgcl_settings import Plan, Settings
 
@@ -165,7 +165,7 @@ class STHGCL(DomainModel):
         plan = Plan.for_slices(n_slices, self.options["preset"], given | {"seed": seed})
         run = {"accelerator": accelerator, "devices": devices, "progress_bar": progress_bar}
         latent, fitted, history = learn(tissue, self._settings, plan, **run)
-        rates = Rates.fit(tissue, self._predictors(tissue, latent), fitted["genes"])
+        rates = Rates.fit(tissue, rate_predictors(latent, tissue.layout, len(fitted["genes"])), fitted["genes"])
         fitted |= {"n_slices": n_slices, "rates": vars(rates)}
         weights = np.zeros(len(tissue.expression.names))
         if "projection" in fitted:
@@ -186,9 +186,7 @@ class STHGCL(DomainModel):
         # The search learns its own smoothing, so the model keeps the first stage's vectors for it.
         return second_stage(self._with_views(tissue, latent), tissue.layout, self._settings)
 
-    def _predictors(self, tissue: Tissue, latent: np.ndarray) -> np.ndarray:
-        return np.hstack([latent, second_stage(latent, tissue.layout, self._settings)])
-
     def _denoise(self, tissue: Tissue, latent: np.ndarray, rows: np.ndarray, genes: np.ndarray) -> np.ndarray:
-        predictors = self._predictors(tissue, latent)[rows]
-        return Rates(**self.fitted_["rates"]).predict(predictors, np.searchsorted(self.fitted_["genes"], genes))
+        rates, columns = Rates(**self.fitted_["rates"]), np.searchsorted(self.fitted_["genes"], genes)
+        predictors = rate_predictors(latent, tissue.layout, len(self.fitted_["genes"]))
+        return posterior_rates(tissue, lambda spots: rates.predict(predictors[spots], columns), rows, genes)

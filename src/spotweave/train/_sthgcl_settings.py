@@ -65,8 +65,8 @@ class Settings(CheckedSettings):
 class Plan(CheckedSettings):
     """The keywords of ``train`` that shape the result. ``anneal`` lets the step size fall to zero."""
 
-    max_epochs: int = 80
-    lr: float = 0.05
+    max_epochs: int = 50
+    lr: float = 0.02
     tolerance: float = 2e-3
     anneal: bool = True
     batch_size: int | None = None
