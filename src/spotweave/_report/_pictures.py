@@ -15,7 +15,8 @@ import numpy as np
 from matplotlib.colors import to_rgba_array
 from PIL import Image
 
-from spotweave.pl._maps import library_image, spot_spacing
+from spotweave.pl._maps import spot_spacing
+from spotweave.tl._histology import library_image
 
 # A pixel of pure noise costs under a byte over all layers, so this bounds the size of the page.
 _PIXELS_PER_PAGE = 11_000_000

@@ -23,6 +23,12 @@ def main() -> None:
     """Find spatial domains in spatial transcriptomics, on one slice or many."""
 
 
+def _add_histology(data: Any, views: Any, keywords: dict[str, Any]) -> None:
+    """Compute the view "histology" from the images, if it is wanted and the input does not hold it."""
+    if "histology" in views and "histology" not in (*data.obsm, *data.obs):
+        sw.tl.image_features(data, **{key: keywords[key] for key in ("slice_key", "spatial_key") if key in keywords})
+
+
 @main.command()
 @options.n_domains(required=True, help="How many domains to find, or 'auto'.")
 @options.out_folder
@@ -50,6 +56,7 @@ def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, *
     """
     with outputs(out, [*RESULTS, "model"], inputs, overwrite) as folder:
         data, keywords = read_inputs(inputs, given)
+        _add_histology(data, keywords.get("views", ()), keywords)
         model = sw.tl.domains(data, keywords.pop("n_domains"), **keywords)
         model.save(folder / "model")
         summary = write_results(data, keywords["key_added"], io.slice_names(inputs)[0], folder, report=not no_report)
@@ -72,6 +79,7 @@ def predict(model: Path, inputs: tuple[Path, ...], out: Path, overwrite: bool, n
     with outputs(out, RESULTS, inputs, overwrite) as folder:
         fitted = sw.model.load(model / "model" if (model / "model").is_dir() else model, adata=False)
         data, keywords = read_inputs(inputs, given)
+        _add_histology(data, fitted.setup.views, keywords)
         fitted.annotate(data, **keywords)
         summary = write_results(data, keywords["key_added"], io.slice_names(inputs)[0], folder, report=not no_report)
     click.echo(f"{summary} The results are in {out}.")

@@ -70,7 +70,7 @@ views = click.option(
     metavar="NAME[=KIND]",
     multiple=True,
     callback=_views,
-    help="Also use a modality, an obsm entry such as protein, or a column of cell types. Repeatable.",
+    help="Also use a modality, an obsm entry such as protein, a column of cell types, or histology. Repeatable.",
 )
 out_folder = _together(
     click.option(
@@ -92,5 +92,7 @@ inputs = _together(
     click.option("--spatial-key", metavar="NAME", help="The coordinates in obsm, if they are not 'spatial'."),
 )
 expression = click.option(
-    "--expression", type=click.Choice(["counts", "log", "scaled"]), help="The scale of the values, if not as detected."
+    "--expression",
+    type=click.Choice(["counts", "log", "scaled", "protein", "chromatin"]),
+    help="The scale of the values, if not as detected.",
 )

@@ -13,6 +13,7 @@ from matplotlib.colors import ListedColormap
 from scipy.spatial import KDTree
 
 from spotweave.data import Setup, main_table
+from spotweave.tl._histology import library_image
 from spotweave.tl._labels import read_column
 
 from ._figure import Panels, add_legend, make_panels
@@ -142,12 +143,3 @@ def spot_spacing(xy: np.ndarray) -> float:
     extent = np.ptp(xy, axis=0).max() or 1
     distances = KDTree(xy).query(xy[:: len(xy) // 1000 + 1], [5])[0]
     return float(min(np.median(distances), extent / 10)) or extent / 100
-
-
-def library_image(library: Any) -> tuple[np.ndarray, float] | None:
-    """A Visium library's sharpest image, and its pixels for each unit of the coordinates."""
-    for resolution in ("hires", "lowres") if isinstance(library, Mapping) else ():
-        scale = library.get("scalefactors", {}).get(f"tissue_{resolution}_scalef")
-        if scale and resolution in library.get("images", {}):
-            return np.asarray(library["images"][resolution]), float(scale)
-    return None
