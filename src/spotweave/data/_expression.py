@@ -1,6 +1,7 @@
 """A checked matrix of measurements, and the normalisation that suits its scale."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,11 +12,22 @@ import scipy.sparse as sp
 
 from ._genes import match_names, real_genes
 from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget
+from ._scale import (
+    LARGEST_LOG,
+    Multiplied,
+    counts_remedy,
+    detect_fractions,
+    is_whole,
+    log_factor,
+    mixes_counts_and_logs,
+    plainly_logs,
+    split_rows,
+)
 
 logger = logging.getLogger(__name__)
 
-EXPRESSION_SCALES = ("counts", "log", "scaled")
-_LARGEST_LOG = 20  # log2 of a million: no log-normalised value passes it.
+_SAMPLED_ROWS = 500
+_READINGS = {"log": "log-normalised, so it is not normalised again", "scaled": "scaled, and is used as it is"}
 
 
 @dataclass
@@ -60,6 +72,10 @@ class Expression:
         A model's training matrix. Columns are matched to it by name, and missing ones stay empty.
     budget
         Memory budget in bytes.
+    expected
+        A scale that the user has been told of already.
+    remedy
+        For messages, how to get counts in place of scaled values.
 
     Attributes
     ----------
@@ -70,7 +86,8 @@ class Expression:
     n_detected
         Spots in which each column is not zero.
     sizes
-        Each spot's library size over the median one (equation 1 of stHGCL); 1 for an empty spot.
+        Each spot's library size over the median one (equation 1 of stHGCL); 1 for an empty spot. Logs that are
+        normalised already have one size for all spots.
     empty
         Which spots have no value at all.
     signature
@@ -86,42 +103,51 @@ class Expression:
         scale: str | None = None,
         reference: Reference | None = None,
         budget: int | str = DEFAULT_BUDGET,
+        expected: str | None = None,
+        remedy: Callable[[], str] = str,
     ) -> None:
         if reference is None:
             columns = real_genes(var)
             self.names = np.asarray(var.index[columns], str)
         else:
             columns = match_names(reference.names, var.index, reference.weights, where)
-            self.names = reference.names
+            self.names, expected = reference.names, reference.scale
         self.where, self.present = where, columns >= 0
-        self.matrix = Matrix(values, columns, parse_budget(budget))
-        scan = _combine(self.matrix.map(_scan, label="Checking"))
-        if scan.n_broken:
+        matrix = Matrix(values, columns, parse_budget(budget))
+        self.matrix: Matrix | Multiplied = matrix
+        scan = _combine(matrix.map(_scan, label="Checking"))
+        _check_values(scan, scale, where)
+        rows: list[np.ndarray] = []
+        if scale in (None, "counts", "log") and not scan.whole and scan.lowest >= 0:
+            filled = np.flatnonzero(scan.totals)
+            rows = split_rows(matrix.take(filled[:: -(-len(filled) // _SAMPLED_ROWS)]))
+        self.scale = scale or _detect_scale(scan, rows, var, where)
+        self.remedy = remedy() if self.scale == "scaled" else ""
+        if reference is not None and (self.scale == "scaled") != (reference.scale == "scaled"):
             raise ValueError(
-                f"{where} holds {scan.n_broken} NaN or infinite values. Replace them or use another layer."
+                f"The model was trained on {reference.scale!r} values, and {where} now holds {self.scale!r} ones. "
+                f"{self.remedy or 'Scale it as the training data were'}, or train again on these values."
             )
-        if not scan.n_detected.any():
-            raise ValueError(f"{where} holds only zeros or no genes. Pass the layer that holds the counts as layer=.")
-        self.scale = scale or _detect_scale(scan)
-        if scan.lowest < 0 and self.scale not in ("scaled", "features"):
-            raise ValueError(f"{where} holds negative values, so it cannot be read as {self.scale!r}. Use raw values.")
-        if self.scale == "log" and scan.highest > 4 * _LARGEST_LOG:
-            raise ValueError(f"{where} reaches {scan.highest:g}, too high for logs. Pass expression='counts'.")
-        if scale is None and self.scale != "counts" and (reference is None or reference.scale != self.scale):
-            reading = (
-                "log-normalised, so it is not normalised again" if self.scale == "log" else "scaled, and used as is"
-            )
-            logger.warning("%s looks %s. Pass expression= to override.", where, reading)
+        if scale is None and self.scale not in ("counts", expected):
+            logger.warning("%s looks %s. Pass expression= to override.", where, _READINGS[self.scale])
+        elif scale == "counts" and rows and scan.highest <= LARGEST_LOG and plainly_logs(rows):
+            logger.warning("%s looks log-normalised, but is read as counts, as was asked.", where)
+        normalised = False
         if self.scale == "log":
+            factor = log_factor(rows) or 1
+            self.matrix = matrix if factor == 1 else Multiplied(matrix, factor)
             scan = _combine(self.matrix.map(partial(_scan, scale="log"), label="Checking"))
+            # After a choice of genes the totals differ again, but no longer by depth.
+            normalised = not is_whole(np.expm1(factor * np.concatenate(rows)), 1e-3)
         self.n_detected, self.signature = scan.n_detected, scan.signature
         self.empty = scan.totals == 0
         self.shares = scan.sums / scan.sums.sum()
-        if reference is None:
-            self.depth = float(np.median(scan.totals[~self.empty]))
-        else:
+        self.depth = median = float(np.median(scan.totals[~self.empty]))
+        if reference is not None:
             self.depth = reference.depth * float(reference.shares[self.present].sum())
-        self.sizes = np.where(self.empty, 1, scan.totals / self.depth).astype(np.float32)
+        as_is = normalised and (reference is None or reference.scale == "log")
+        totals = np.full_like(scan.totals, median) if as_is else scan.totals
+        self.sizes = np.where(self.empty, 1, totals / self.depth).astype(np.float32)
 
     @classmethod
     def from_anndata(cls, adata: Any, layer: str | None = None, **options: Any) -> "Expression":
@@ -132,7 +158,8 @@ class Expression:
         values = adata.X if layer is None else adata.layers[layer]
         if values is None:
             raise ValueError("X is empty. Pass the layer that holds the counts as layer=.")
-        return cls(values, adata.var, where="X" if layer is None else f"layers[{layer!r}]", **options)
+        where = "X" if layer is None else f"layers[{layer!r}]"
+        return cls(values, adata.var, where=where, remedy=partial(counts_remedy, adata), **options)
 
     def reference(self, weights: np.ndarray) -> Reference:
         """What to remember of this matrix, given how much a model relies on each column."""
@@ -150,8 +177,8 @@ class Expression:
 def normalize(chunk: sp.csr_array, sizes: np.ndarray, scale: str) -> sp.csr_array:
     """Normalise a chunk in place, as the field of its scale does.
 
-    RNA becomes log1p(count / size) (equation 2 of stHGCL). Logged RNA is first unlogged, which leaves it as it
-    is unless its library sizes differ from the model's. Protein gets Seurat's centred log ratio within each spot,
+    RNA becomes log1p(count / size) (equation 2 of stHGCL). Logged RNA is first unlogged, so a size of 1
+    leaves it as it is. Protein gets Seurat's centred log ratio within each spot,
     and chromatin its log term frequency; the inverse document frequency is a factor on each column, which
     standardising absorbs. Proportions get the square root, which steadies their variance.
     """
@@ -181,40 +208,46 @@ class _Scan(NamedTuple):
     lowest: float
     highest: float
     whole: bool
-    multiples: bool
 
 
 def _scan(chunk: sp.csr_array, scale: str | None = None) -> _Scan:
     values = _unlog(chunk, scale).data
     lowest, highest = values.min(initial=0), values.max(initial=0)
     n_broken = 0 if np.isfinite([lowest, highest]).all() else int((~np.isfinite(values)).sum())
-    whole = bool(n_broken) or np.array_equal(values, np.rint(values))
-    multiples = whole or _rows_are_multiples(chunk[:200])
     wide = sp.csr_array((np.abs(values, dtype=np.float64), chunk.indices, chunk.indptr), chunk.shape)
-    n_columns = chunk.shape[1]
+    n_rows, n_columns = chunk.shape
     totals, signature = wide @ np.ones(n_columns), wide @ np.sin(np.arange(1.0, n_columns + 1))
-    sums = wide.T @ np.ones(chunk.shape[0])
+    sums = wide.T @ np.ones(n_rows)
     wide.data[:] = 1
-    return _Scan(totals, signature, sums, wide.T @ np.ones(chunk.shape[0]), n_broken, lowest, highest, whole, multiples)
-
-
-def _rows_are_multiples(rows: sp.csr_array) -> bool:
-    """Whether rows are whole multiples of their least value, as counts over a volume are and logs are not."""
-    ratios = [row / np.abs(row).min() for row in np.split(rows.data, rows.indptr[1:-1]) if len(row)]
-    above = np.concatenate([np.empty(0), *(ratio[ratio > 1.001] for ratio in ratios)])
-    return len(above) == 0 or bool(np.mean(np.abs(above - np.rint(above)) < 0.01) > 0.5)
+    return _Scan(totals, signature, sums, wide.T @ np.ones(n_rows), n_broken, lowest, highest, is_whole(values))
 
 
 def _combine(scans: Any) -> _Scan:
-    totals, signature, sums, n_detected, n_broken, lowest, highest, whole, multiples = zip(*scans, strict=True)
-    per_spot = np.concatenate(totals), np.concatenate(signature)
-    flags = all(whole), all(multiples)
-    return _Scan(*per_spot, np.sum(sums, 0), np.sum(n_detected, 0), sum(n_broken), min(lowest), max(highest), *flags)
+    totals, signature, sums, n_detected, n_broken, lowest, highest, whole = zip(*scans, strict=True)
+    per_spot, per_column = (np.concatenate(totals), np.concatenate(signature)), (sum(sums), sum(n_detected))
+    return _Scan(*per_spot, *per_column, sum(n_broken), min(lowest), max(highest), all(whole))
 
 
-def _detect_scale(scan: _Scan) -> str:
+def _check_values(scan: _Scan, scale: str | None, where: str) -> None:
+    if scan.n_broken:
+        raise ValueError(f"{where} holds {scan.n_broken} NaN or infinite values. Replace them or use another layer.")
+    if not scan.n_detected.any():
+        raise ValueError(f"{where} holds only zeros or no genes. Pass the layer that holds the counts as layer=.")
+    if scan.lowest < 0 and scale not in (None, "scaled", "features"):
+        raise ValueError(f"{where} holds negative values, so it cannot be read as {scale!r}. Use raw values.")
+    if scale == "log" and (scan.whole or scan.highest > 1.5 * LARGEST_LOG):
+        found = "holds only whole numbers" if scan.whole else f"reaches {scan.highest:g}"
+        raise ValueError(f"{where} {found}, so it cannot be logs. Pass expression='counts'.")
+
+
+def _detect_scale(scan: _Scan, rows: list[np.ndarray], var: pd.DataFrame, where: str) -> str:
     if scan.lowest < 0:
         return "scaled"
-    totals = scan.totals[scan.totals > 0]
-    same_totals = np.ptp(totals) < 1e-3 * totals.mean()
-    return "counts" if scan.multiples or same_totals or scan.highest > _LARGEST_LOG else "log"
+    if mixes_counts_and_logs(rows):
+        raise ValueError(
+            f"{where} holds raw counts for some spots and logs for others. Join the slices before normalising them, "
+            "or pass a layer that holds the counts of all as layer=."
+        )
+    if scan.whole or scan.highest > LARGEST_LOG:
+        return "counts"
+    return detect_fractions(rows, standardised="std" in var)

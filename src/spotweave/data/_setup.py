@@ -5,13 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 import scipy.sparse as sp
 
-from ._expression import EXPRESSION_SCALES
+from ._scale import EXPRESSION_SCALES
 from ._spots import read_codes, read_coordinates, resolve_slice_key
 from ._views import VIEW_KINDS, view_kind
 
 logger = logging.getLogger(__name__)
+
+_OTHER_ASSAYS = ("protein", "chromatin")
+_FEWEST_SPOTS = 5  # In the mean slice or batch. With fewer, the column names spots or holds measurements.
 
 
 def resolve_table(data: Any, table_key: str | None = None) -> Any:
@@ -26,6 +30,17 @@ def resolve_table(data: Any, table_key: str | None = None) -> Any:
     if table_key not in keys:
         raise ValueError(f"Pass table_key= to choose one of this SpatialData's tables: {keys}.")
     return data.tables[table_key]
+
+
+def make_writable(data: Any) -> None:
+    """Give a view its own copy of the data, as anndata does on any assignment, so that it can hold results."""
+    if data.is_view:
+        data._init_as_actual(in_memory(data))
+
+
+def in_memory(view: Any) -> Any:
+    """A copy of a view of an AnnData or MuData, also of a backed one."""
+    return view.to_memory(copy=True) if view.isbacked else view.copy()
 
 
 def main_table(data: Any, modality: str | None) -> Any:
@@ -71,6 +86,10 @@ class Setup:
             views = [name for name in data.mod if name != modality] if views is None else views
             _check_paired(data)
         table = main_table(data, modality)
+        guessable = table is not data and table.X is not None and table.n_vars and not keys.get("expression")
+        if guessable and keys.get("layer") is None and (kind := view_kind(data, str(modality))) in _OTHER_ASSAYS:
+            logger.warning("Reading the modality %r as %s. Pass expression= to override.", modality, kind)
+            keys["expression"] = kind
         if not isinstance(views, Mapping):
             views = {name: view_kind(data, name) for name in ([views] if isinstance(views, str) else views or [])}
             for name, kind in views.items():
@@ -83,9 +102,8 @@ class Setup:
             keys["layer"] = False
         if keys.get("layer") is False and not views:
             raise ValueError("layer=False leaves out the expression, so views= must name something to use instead.")
-        slice_key = resolve_slice_key(data, slice_key)
-        if slice_key is None and table is not data:
-            slice_key = resolve_slice_key(table, slice_key)
+        found = resolve_slice_key(data, slice_key)
+        slice_key = found if found or table is data else resolve_slice_key(table, slice_key)
         setup = cls(
             slice_key=slice_key,
             batch_key=slice_key if batch_key is None else batch_key or None,
@@ -95,31 +113,39 @@ class Setup:
             **keys,
         )
         setup.coordinates(data), setup.graph(data)
-        for key in (setup.slice_key, setup.batch_key, setup.group_key):
-            setup.codes(data, key)
+        setup.codes(data, setup.group_key)
+        for name, key in {"slice_key": setup.slice_key, "batch_key": setup.batch_key}.items():
+            if (n_values := setup.codes(data, key).max() + 1) > max(10, data.n_obs / _FEWEST_SPOTS):
+                raise ValueError(
+                    f"obs[{key!r}] has {n_values} values in {data.n_obs} spots, too many for {name}. "
+                    f"Pass a column that labels whole sections, or {name}=False."
+                )
+        if "in_tissue" in table.obs and (n_outside := np.sum(table.obs["in_tissue"].isin([0, "0"]))):
+            logger.warning(
+                "%d spots lie outside the tissue and will take up domains. Keep those with obs['in_tissue'] == 1.",
+                n_outside,
+            )
         return setup
 
     def for_new(self, data: Any, **overrides: Any) -> "Setup":
         """The same inputs in other data, which need not have the training data's columns, layer or graph."""
-        table = main_table(data, self.modality)
-        kept = {
-            key: value
-            for key in ("slice_key", "batch_key", "group_key")
-            if (value := getattr(self, key)) in data.obs or value in table.obs
-        }
+        table = main_table(data, overrides.get("modality", self.modality))
+        options: dict[str, Any] = {"spatial_key": self.spatial_key, "modality": self.modality, "views": self.views}
+        # Batches that were simply the slices follow the new data's slices.
+        own_batches = None if self.batch_key == self.slice_key else self.batch_key
+        columns = {"slice_key": self.slice_key, "batch_key": own_batches, "group_key": self.group_key}
+        options |= {name: key for name, key in columns.items() if key in data.obs or key in table.obs}
         if not self.correct_batches:
-            kept["batch_key"] = False
-        if (
-            self.graph_key is not None
-            and f"{self.graph_key.removesuffix('_connectivities')}_connectivities" in data.obsp
-        ):
-            kept["graph_key"] = self.graph_key
-        if self.layer is False or self.layer in table.layers:
-            kept |= {"layer": self.layer, "expression": self.expression}
-        elif self.layer is not None and "layer" not in overrides:
-            logger.warning("The new data have no layer %r, so X is used.", self.layer)
-        options = {"spatial_key": self.spatial_key, "modality": self.modality, "views": self.views} | kept | overrides
-        return replace(Setup.resolve(data, **options), correct_batches=self.correct_batches)
+            options["batch_key"] = False
+        if self._find_graph(data) is not None:
+            options["graph_key"] = self.graph_key
+        if "layer" not in overrides:
+            if self.layer and self.layer not in table.layers:
+                logger.warning("The new data have no layer %r, so X is used.", self.layer)
+            else:
+                options |= {"layer": self.layer, "expression": self.expression}
+        setup = Setup.resolve(data, **options | overrides)
+        return replace(setup, correct_batches=self.correct_batches and setup.correct_batches)
 
     def coordinates(self, data: Any) -> Any:
         """Checked coordinates, from a MuData itself or else from its main modality."""
@@ -128,17 +154,21 @@ class Setup:
 
     def codes(self, data: Any, key: str | None) -> Any:
         """Checked codes of a column, from a MuData itself or else from its main modality."""
-        return read_codes(data if key in data.obs else main_table(data, self.modality), key)
+        return read_codes(data if isinstance(key, str) and key in data.obs else main_table(data, self.modality), key)
 
     def graph(self, data: Any) -> sp.csr_array | None:
         """The user's own spatial graph, if `graph_key` names one."""
         if self.graph_key is None:
             return None
-        for table in (data, main_table(data, self.modality)):
-            for key in (f"{self.graph_key}_connectivities", self.graph_key):
-                if key in table.obsp:
-                    return sp.csr_array(table.obsp[key])
-        raise ValueError(f"obsp has no graph {self.graph_key!r}; it holds {list(data.obsp)}. Correct graph_key=.")
+        if (graph := self._find_graph(data)) is None:
+            raise ValueError(f"obsp has no graph {self.graph_key!r}; it holds {list(data.obsp)}. Correct graph_key=.")
+        if not (graph := sp.csr_array(graph)).nnz:
+            raise ValueError(f"The graph {self.graph_key!r} has no edges. Build it again, or leave out graph_key=.")
+        return graph
+
+    def _find_graph(self, data: Any) -> Any:
+        tables, keys = (data, main_table(data, self.modality)), (f"{self.graph_key}_connectivities", self.graph_key)
+        return next((table.obsp[key] for table in tables for key in keys if key in table.obsp), None)
 
 
 def _check_paired(mdata: Any) -> None:

@@ -1,6 +1,8 @@
 """Where each spot lies: its coordinates and its slice."""
 
 import logging
+import re
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -8,9 +10,7 @@ import pandas as pd
 
 logger = logging.getLogger(__name__)
 
-_SLICE_COLUMNS = {
-    stem + ending for stem in ("library", "slice", "sample", "section", "slide") for ending in ("", "_id", "_name")
-}
+_SLICE_COLUMN = re.compile(r"(library|slice|sample|section|slide)([_. ]?(id|name))?|orig\.ident", re.IGNORECASE)
 
 
 def read_coordinates(adata: Any, spatial_key: str = "spatial") -> np.ndarray:
@@ -18,7 +18,7 @@ def read_coordinates(adata: Any, spatial_key: str = "spatial") -> np.ndarray:
     if spatial_key not in adata.obsm:
         raise ValueError(
             f"There are no coordinates in obsm[{spatial_key!r}]; obsm holds {list(adata.obsm)}. "
-            "Store the x and y of each spot there, or pass spatial_key=."
+            f"Pass spatial_key=, or store them, as in adata.obsm[{spatial_key!r}] = adata.obs[['x', 'y']].to_numpy()."
         )
     try:
         xy = np.asarray(adata.obsm[spatial_key]).astype(np.float64, copy=False)
@@ -39,8 +39,8 @@ def read_codes(adata: Any, key: str | None) -> np.ndarray:
     """Number the values of ``obs[key]`` from 0, in sorted or category order; all zeros for no key."""
     if key is None:
         return np.zeros(adata.n_obs, np.int32)
-    if key not in adata.obs:
-        raise ValueError(f"obs has no column {key!r}. Choose one of {list(adata.obs)}.")
+    if not isinstance(key, str) or key not in adata.obs:
+        raise ValueError(f"obs has no column {key!r}. Name one of {list(adata.obs)}.")
     codes = pd.factorize(adata.obs[key], sort=True)[0]
     missing = np.flatnonzero(codes < 0)
     if len(missing):
@@ -58,12 +58,13 @@ def resolve_slice_key(adata: Any, slice_key: str | Literal[False] | None = None)
     """
     if slice_key is not None:
         return slice_key or None
-    libraries = {str(name) for name, value in adata.uns.get("spatial", {}).items() if hasattr(value, "keys")}
+    images = adata.uns["spatial"] if isinstance(adata.uns.get("spatial"), Mapping) else {}
+    libraries = {str(name) for name, value in images.items() if isinstance(value, Mapping)}
     region_key = adata.uns.get("spatialdata_attrs", {}).get("region_key")
     named = [
         key
         for key, column in adata.obs.items()
-        if str(key).lower() in _SLICE_COLUMNS
+        if _SLICE_COLUMN.fullmatch(str(key))
         or key == region_key
         or (len(libraries) > 1 and column.dtype.kind == "O" and _names_libraries(column, libraries))
     ]

@@ -1,7 +1,7 @@
 """Spots in the one canonical order that all computation uses."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,7 @@ class Layout:
     order
         The user's row for each spot.
     xy
-        Coordinates in the user's unit, measured from the corner of each slice.
+        Coordinates in the user's unit, measured from the corner of each slice; without z if no slice has depth.
     slices, batches, groups
         Codes from 0, numbered in order of appearance. The spots of a slice are contiguous.
     correct_batches
@@ -36,6 +36,8 @@ class Layout:
         The user's own spatial graph, if any.
     graphs
         Graphs that were built on these spots, by their number of neighbours.
+    names, slice_codes
+        The user's name of each row, and the user's code of each slice.
     """
 
     order: np.ndarray
@@ -46,6 +48,8 @@ class Layout:
     correct_batches: bool = True
     edges: sp.csr_array | None = None
     graphs: dict[int, sp.csr_array] = field(default_factory=dict)
+    names: pd.Index | None = None
+    slice_codes: np.ndarray | None = None
 
     @classmethod
     def read(cls, data: Any, setup: Setup, signature: np.ndarray) -> "Layout":
@@ -59,14 +63,17 @@ class Layout:
                 f"In {flat.sum()} slices all spots have the same coordinates. Check obsm[{setup.spatial_key!r}]."
             )
         xy = xy - corner[slices]
+        xy = xy if xy[:, 2:].any() else xy[:, :2]
         rank = np.argsort(np.lexsort((np.bincount(slices, signature), -np.bincount(slices))))
         position = _curve_position(xy / np.where(extent > 0, extent, 1)[slices, None])
         order = np.lexsort((signature, rank[slices] << 3 * _CURVE_BITS | position))
         codes = (slices, setup.codes(data, setup.batch_key), setup.codes(data, setup.group_key))
+        slice_codes = pd.unique(slices[order])
         slices, batches, groups = (pd.factorize(values[order])[0].astype(np.int32) for values in codes)
         edges = setup.graph(data)
-        edges = None if edges is None else edges[order][:, order]
-        return cls(order, xy[order], slices, batches, groups, setup.correct_batches, edges)
+        edges = None if edges is None else edges[order][:, order].sorted_indices()
+        source = {"names": data.obs_names, "slice_codes": slice_codes}
+        return cls(order, xy[order], slices, batches, groups, setup.correct_batches, edges, **source)
 
     def batch_rows(self, most: int) -> list[np.ndarray]:
         """For each batch, up to ``most`` of its spots, spread evenly over it."""
@@ -75,10 +82,10 @@ class Layout:
 
     def describes(self, data: Any, setup: Setup) -> bool:
         """Whether the rows of the data still lie where they did when this layout was read."""
-        if data.n_obs != len(self):
+        if self.slice_codes is None or not data.obs_names.equals(self.names):
             return False
-        xy, codes = setup.coordinates(data)[self.order], setup.codes(data, setup.slice_key)[self.order]
-        return np.array_equal(pd.factorize(codes)[0], self.slices) and all(
+        xy = setup.coordinates(data)[self.order, : self.xy.shape[1]]
+        return np.array_equal(setup.codes(data, setup.slice_key)[self.order], self.slice_codes[self.slices]) and all(
             np.array_equal(xy[rows] - xy[rows].min(0), self.xy[rows]) for rows in self.slice_rows
         )
 
@@ -118,14 +125,14 @@ class Tissue:
         The expression, or the first view if there is no expression.
     views
         The other measurements, by name.
-    layers
-        The names of the data's layers, for messages.
+    depths
+        The library sizes that `counts` are brought back to, if the matrix has been normalised since those were read.
     """
 
     layout: Layout
     expression: Expression
     views: dict[str, Expression]
-    layers: list[str]
+    depths: np.ndarray | None = None
 
     @classmethod
     def read(cls, data: Any, setup: Setup, budget: int, references: list[Reference] | None = None) -> "Tissue":
@@ -140,8 +147,19 @@ class Tissue:
         }
         if setup.layer is False:
             expression = views.pop(next(iter(views)))
-        layers = [key for key in table.layers if key is not None]
-        return cls(Layout.read(data, setup, expression.signature), expression, views, layers)
+        return cls(Layout.read(data, setup, expression.signature), expression, views)
+
+    def refreshed(self, data: Any, setup: Setup, reference: Reference) -> "Tissue":
+        """The same spots with the expression read again, since users normalise and filter genes in place."""
+        if setup.layer is False:
+            return self
+        # A stated scale may no longer hold, but it is the one to use while the values are unchanged.
+        table, options = main_table(data, setup.modality), {"reference": reference, "budget": self.budget}
+        for scale in dict.fromkeys([setup.expression, None]):
+            fresh = Expression.from_anndata(table, setup.layer, scale=scale, **options)
+            if np.array_equal(fresh.signature, self.expression.signature):
+                return replace(self, expression=fresh)
+        return replace(self, expression=fresh, depths=self.sizes)
 
     @property
     def budget(self) -> int:
@@ -151,11 +169,15 @@ class Tissue:
     @property
     def sizes(self) -> np.ndarray:
         """Each spot's library size over the median one."""
-        return self.expression.sizes[self.layout.order]
+        return self.expression.sizes[self.layout.order] if self.depths is None else self.depths
 
     def counts(self, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:
         """Counts of the given spots. For data on disk, each call is one pass over the file."""
-        return self.expression.counts(self.layout.order[rows])
+        stored = self.layout.order[rows]
+        counts = self.expression.counts(stored)
+        if self.depths is not None:
+            counts.data *= np.repeat(self.depths[rows] / self.expression.sizes[stored], np.diff(counts.indptr))
+        return counts
 
     def normalized(self, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:
         """Log-normalised expression of the given spots. For data on disk, each call is one pass over the file."""
@@ -164,11 +186,9 @@ class Tissue:
     def require_counts(self, model: str) -> None:
         """Refuse scaled expression, for a model that must know which genes were detected."""
         if self.expression.scale in ("scaled", "features"):
-            layers = sorted(self.layers, key=lambda key: not any(hint in key.lower() for hint in ("count", "raw")))
-            remedy = f"Pass a layer with counts, such as layer={layers[0]!r}" if layers else "Load the raw counts"
             raise ValueError(
                 f"{self.expression.where} holds scaled or negative values, and {model} needs counts. "
-                f"{remedy}, or use the Spectral model."
+                f"{self.expression.remedy or 'Pass counts'}; only Spectral finds domains without them."
             )
 
     @cached_property
@@ -176,7 +196,7 @@ class Tissue:
         """A digest that is equal for the same spots, measurements and graph, whatever the order of rows."""
         layout, digest = self.layout, hashlib.sha256()
         signatures = (values.signature[layout.order] for values in (self.expression, *self.views.values()))
-        edges = () if layout.edges is None else (np.diff(layout.edges.indptr).astype(np.int64),)
+        edges = () if layout.edges is None else (layout.edges.indptr.astype(int), layout.edges.indices.astype(int))
         for values in (layout.xy, layout.slices, layout.batches, *signatures, *edges):
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()

@@ -1,5 +1,5 @@
 from ._base import DomainModel as DomainModel
 from ._base import load as load
 from ._dmgcn import DMGCN as DMGCN
-from ._spectral import Spectral
+from ._spectral import Spectral as Spectral
 from ._sthgcl import STHGCL as STHGCL

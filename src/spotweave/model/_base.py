@@ -1,35 +1,37 @@
-"""What every model shares: registration, domains, prediction, saving."""
+"""What every model shares: its domains, prediction on new slices, and saving."""
 
 import os
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NoReturn, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
-from scvi.model.base import BaseModelClass
 
-from spotweave.data import Reference, Setup, Tissue, main_table, parse_budget
-from spotweave.domains import (
-    Classifier,
-    Domains,
-    Smoother,
-    as_labels,
-    check_key,
-    check_request,
-    find_domains,
-    write_domains,
-)
+from spotweave.data import Reference, Setup, Tissue, main_table, make_writable, parse_budget
+from spotweave.domains import Domains, Smoother, as_labels, check_key, check_request, find_domains, write_domains
 from spotweave.io import located_table
-from spotweave.spectral import Projection, View
+from spotweave.spectral import View
 
-from ._fields import register
-from ._storage import read_model, read_saved_data, write_model
+from ._registration import RegisteredModel
+from ._storage import read_model, read_saved_data, reading, unpack, write_model
+
+# What a saved model holds, by its name in the file: the attribute and its type.
+_SAVED: dict[str, tuple[str, Any]] = {
+    "fitted": ("fitted_", dict),
+    "history": ("history_", dict),
+    "latent": ("_latent", np.ndarray),
+    "references": ("_references", list[Reference]),
+    "views": ("_views", list[View]),
+    "view_features": ("_view_features", np.ndarray),
+    "smoother": ("_smoother", Smoother),
+    "domains": ("_domains", Domains),
+}
 
 
-class DomainModel(BaseModelClass):
+class DomainModel(RegisteredModel):
     """The base of spotweave's models.
 
     A subclass supplies an embedding: it implements ``train`` (which starts with `_read_training_data` and ends
@@ -53,7 +55,6 @@ class DomainModel(BaseModelClass):
 
     def _start(self, options: dict[str, Any]) -> None:
         self.options = options
-        self.setup = Setup(**self.registry_["setup_args"])
         self.fitted_: dict[str, Any] = {}
         self._references: list[Reference] = []
         self._views: list[View] = []
@@ -61,95 +62,10 @@ class DomainModel(BaseModelClass):
         self._fingerprint = ""
         self._latent = self._view_features = np.empty((0, 0), np.float32)
         self._smoother: Smoother
-        self._last_field: tuple[tuple[str, float], np.ndarray] | None = None
+        self._fields: dict[tuple[str, float], np.ndarray] = {}
         self._domains: Domains | None = None
         self._domain_params: dict[str, Any] = {}
         self._model_summary_string = f"{type(self).__name__} model with {options}"
-        # scvi-tools keeps a class-level reference for each instance, which would hold the data in memory for good.
-        self._per_instance_manager_store.pop(self.id, None)
-
-    @classmethod
-    def setup_anndata(
-        cls,
-        adata: Any,
-        *,
-        layer: str | Literal[False] | None = None,
-        slice_key: str | Literal[False] | None = None,
-        batch_key: str | Literal[False] | None = None,
-        group_key: str | None = None,
-        spatial_key: str = "spatial",
-        graph_key: str | None = None,
-        expression: Literal["counts", "log", "scaled"] | None = None,
-        views: str | Sequence[str] | Mapping[str, str] | None = None,
-        modality: str | None = None,
-        table_key: str | None = None,
-    ) -> None:
-        """Check the data and record where the model finds its inputs.
-
-        Parameters
-        ----------
-        adata
-            An AnnData, MuData or SpatialData.
-        layer
-            The layer with counts; None for ``X``. False uses no expression, only ``views``.
-        slice_key
-            Column of ``obs`` that says which spots share a section. None takes a plain one such as ``library_id``,
-            ``slice`` or ``sample``, if there is one; False means one slice.
-        batch_key
-            Column of ``obs`` to correct for. None means ``slice_key``; False corrects nothing.
-        group_key
-            Column of ``obs`` that groups slices (by donor, say), for STHGCL's triplets across slices.
-        spatial_key
-            Key of the coordinates in ``obsm``.
-        graph_key
-            Your own spatial graph in ``obsp``, by its squidpy prefix or full key, in place of nearest neighbours.
-        expression
-            The scale of the expression; None detects it.
-        views
-            More inputs for each spot: modalities, keys of ``obsm``, or columns of ``obs``. A dictionary also gives
-            the kind of each: ``"protein"``, ``"chromatin"``, ``"counts"``, ``"proportions"``, ``"labels"`` or
-            ``"features"``. For a MuData, None means all other modalities.
-        modality
-            The modality of a MuData that holds the expression; None means ``"rna"``, or else the first.
-        table_key
-            The table of a SpatialData that has several.
-        """
-        data = located_table(adata, table_key)
-        keys = {"layer": layer, "group_key": group_key, "spatial_key": spatial_key, "graph_key": graph_key}
-        setup = Setup.resolve(
-            data,
-            slice_key=slice_key,
-            batch_key=batch_key,
-            views=views,
-            modality=modality,
-            expression=expression,
-            **keys,
-        )
-        cls.register_manager(register(data, setup, cls.__name__))
-
-    @classmethod
-    def setup_mudata(cls, mdata: Any, **options: Any) -> None:
-        """Set up a MuData: one modality is the expression and the rest are views. Options as in `setup_anndata`."""
-        cls.setup_anndata(mdata, **options)
-
-    @classmethod
-    def from_data(cls, data: Any, keys: Mapping[str, Any], options: Mapping[str, Any]) -> Self:
-        """Set up the data with ``keys`` and build a model with ``options``, leaving no registration behind.
-
-        scvi-tools' registration writes into ``uns`` and keeps the data in memory for the life of the class.
-        """
-        marks = {key: data.uns.get(key) for key in ("_scvi_uuid", "_scvi_manager_uuid")}
-        managers = dict(cls._setup_adata_manager_store)
-        try:
-            cls.setup_anndata(data, **keys)
-            return cls(data, **options)
-        finally:
-            cls._setup_adata_manager_store = managers
-            for key, mark in marks.items():
-                if mark is not None:
-                    data.uns[key] = mark
-                elif key in data.uns:
-                    del data.uns[key]
 
     @abstractmethod
     def _embed(self, tissue: Tissue) -> np.ndarray:
@@ -191,13 +107,8 @@ class DomainModel(BaseModelClass):
         self._fingerprint, self._tissue, self._references = tissue.fingerprint, tissue, references
         self._latent, self.fitted_, self.history_ = latent, fitted, history
         self._views, self._view_features = views, view_features
-        self._smoother, self._last_field = smoother, ((tissue.fingerprint, 1.0), field)
+        self._smoother, self._fields = smoother, {(tissue.fingerprint, 1.0): field}
         self._domains, self.is_trained_ = None, True
-
-    def _own_data(self) -> Any:
-        if self.adata is None:
-            raise ValueError("This model was loaded without data. Pass the data to this method, or to load().")
-        return self.adata
 
     def _embedded(
         self, adata: Any = None, table_key: str | None = None, **keys: Any
@@ -205,12 +116,16 @@ class DomainModel(BaseModelClass):
         """The data, their keys, the checked tissue and its embedding. Training spots keep their trained embedding."""
         self._check_if_trained(warn=False, message="Train the model first, with train().")
         data = self._own_data() if adata is None else located_table(adata, table_key)
+        if unknown := sorted(set(keys) - set(asdict(self.setup))):
+            raise TypeError(f"{unknown} are not among the keywords of setup_anndata.")
+        if data.n_obs == 0:
+            raise ValueError("The data hold no spots. Check the filter that made them.")
         setup = self.setup if data is self.adata and not keys else self.setup.for_new(data, **keys)
-        if adata is None and self._tissue is not None and self._tissue.layout.describes(data, setup):
+        if adata is None and not keys and self._tissue is not None and self._tissue.layout.describes(data, setup):
             return data, setup, self._tissue, self._latent
         tissue = Tissue.read(data, setup, parse_budget(self.options["memory_budget"]), self._references)
         trained_on = tissue.fingerprint == self._fingerprint
-        if adata is None and trained_on:
+        if adata is None and not keys and trained_on:
             self._tissue = tissue
         return data, setup, tissue, self._latent if trained_on else self._embed(tissue)
 
@@ -224,14 +139,13 @@ class DomainModel(BaseModelClass):
         return np.hstack([latent, *(view.transform(values, tissue.layout) for view, values in views)])
 
     def _field(self, tissue: Tissue, latent: np.ndarray, smoothing: float = 1.0) -> np.ndarray:
-        """The smooth field that the search divides. The last one is kept, so another K costs only the search."""
-        if self._last_field is None or self._last_field[0] != (tissue.fingerprint, smoothing):
-            new = tissue.fingerprint != self._fingerprint
-            field = self._smoother.transform(
-                self._with_views(tissue, latent), tissue.layout, new=new, smoothing=smoothing
-            )
-            self._last_field = (tissue.fingerprint, smoothing), field
-        return self._last_field[1]
+        """The smooth field that the search divides. The trained one and the last are kept, to make another K quick."""
+        key, trained = (tissue.fingerprint, smoothing), (self._fingerprint, 1.0)
+        if key not in self._fields:
+            self._fields = {trained: self._fields[trained]} if trained in self._fields else {}
+            z, new = self._with_views(tissue, latent), tissue.fingerprint != self._fingerprint
+            self._fields[key] = self._smoother.transform(z, tissue.layout, new=new, smoothing=smoothing)
+        return self._fields[key]
 
     def _representation(self, tissue: Tissue, latent: np.ndarray) -> np.ndarray:
         """The embedding that users get, in canonical order."""
@@ -241,6 +155,13 @@ class DomainModel(BaseModelClass):
         if params["method"] == "search":
             return self._field(tissue, latent, params["smoothing"])
         return self._representation(tissue, latent)
+
+    def get_view_weights(self) -> pd.Series:
+        """Each view's weight: 0 if it shows no spatial pattern, and at most 1, the weight of the expression."""
+        self._check_if_trained(warn=False, message="Train the model first, with train().")
+        in_place_of_expression = [1.0] if self.setup.layer is False else []
+        weights = in_place_of_expression + [view.weight for view in self._views]
+        return pd.Series(weights, list(self.setup.views), float, "weight")
 
     def get_latent_representation(self, adata: Any = None, *, indices: Any = None, **keys: Any) -> np.ndarray:
         """The embedding of each spot, shape (spots, dimensions), with any views fused in.
@@ -254,12 +175,11 @@ class DomainModel(BaseModelClass):
         **keys
             Keys of `setup_anndata` that differ in the new data.
         """
-        _, _, tissue, latent = self._embedded(adata, **keys)
-        rank = tissue.layout.rank
-        return self._representation(tissue, latent)[rank if indices is None else rank[indices]]
+        data, _, tissue, latent = self._embedded(adata, **keys)
+        return self._representation(tissue, latent)[tissue.layout.rank[_positions(data, indices)]]
 
     def get_normalized_expression(
-        self, adata: Any = None, *, gene_list: Sequence[str] | None = None, indices: Any = None
+        self, adata: Any = None, *, gene_list: Sequence[str] | None = None, indices: Any = None, **keys: Any
     ) -> pd.DataFrame:
         """Denoised expression: the counts expected at the median library size, not logged.
 
@@ -271,8 +191,11 @@ class DomainModel(BaseModelClass):
             Genes to return; all that the model describes if None.
         indices
             Positions of the spots to return; all if None.
+        **keys
+            Keys of `setup_anndata` that differ in the new data.
         """
-        data, _, tissue, latent = self._embedded(adata)
+        remembered = self._tissue
+        data, setup, tissue, latent = self._embedded(adata, **keys)
         genes, names = self._denoised_genes, self._references[0].names
         if gene_list is not None:
             wanted = pd.Series([gene_list] if isinstance(gene_list, str) else list(gene_list), dtype=object)
@@ -283,12 +206,14 @@ class DomainModel(BaseModelClass):
                     "Check their names, or train on more genes (n_genes=)."
                 )
             genes = found.to_numpy(int)
-        rows = np.arange(data.n_obs)[slice(None) if indices is None else indices]
+        rows = _positions(data, indices)
         if (size := 4 * len(rows) * len(genes)) > tissue.budget:
             raise ValueError(
                 f"{len(rows)} spots x {len(genes)} genes would take {size / 1e9:.2g} GB, more than memory_budget. "
                 "Ask for fewer with gene_list= or indices=."
             )
+        if tissue is remembered:
+            tissue = tissue.refreshed(data, setup, self._references[0])
         values = self._denoise(tissue, latent, tissue.layout.rank[rows], genes)
         return pd.DataFrame(values, index=data.obs_names[rows], columns=names[genes], copy=False)
 
@@ -314,11 +239,11 @@ class DomainModel(BaseModelClass):
             Seed of the starts.
         """
         _, _, tissue, latent = self._embedded()
-        params = {"method": method or self._default_method, "smoothing": smoothing, "seed": seed}
-        check_request(n_domains, params["method"], smoothing, len(latent), seed)
-        field = self._domain_input(tissue, latent, params)
-        domains = find_domains(field, n_domains, method=params["method"], seed=seed)
-        self._domains, self._domain_params = domains, params | {"fitted_on": tissue.fingerprint}
+        method = method or self._default_method
+        check_request(n_domains, method, smoothing, len(latent), seed)
+        params = {"method": method, "smoothing": smoothing, "seed": seed, "fitted_on": tissue.fingerprint}
+        domains = find_domains(self._domain_input(tissue, latent, params), n_domains, method=method, seed=seed)
+        self._domains, self._domain_params = domains, params
         return self
 
     def _domains_of(self, tissue: Tissue, latent: np.ndarray) -> Domains:
@@ -362,18 +287,23 @@ class DomainModel(BaseModelClass):
         domains = self._domains_of(tissue, latent)
         setup = replace(setup, expression=tissue.expression.scale)
         params = asdict(setup) | self.options | self._domain_params
-        params |= {"model": type(self).__name__.lower(), "use_rep": self.embedding_key, "fitted_on": None}
+        params["view_weights"] = ", ".join(f"{name} {w:.2f}" for name, w in self.get_view_weights().items()) or None
         if params["method"] == "search":
             params["hops"] = params["smoothing"] * self._smoother.hops
         embedding = self._representation(tissue, latent)[tissue.layout.rank]
-        genes = None
+        use_rep = self._embedding_key_in(data)
+        params |= {"model": type(self).__name__.lower(), "use_rep": use_rep, "fitted_on": None}
+        gene_vectors = {}
         if hasattr(self, "get_gene_embedding") and setup.layer is not False:
-            table, vectors = main_table(data, setup.modality), self.get_gene_embedding()
-            vectors = vectors[~vectors.index.duplicated()].reindex(table.var_names, fill_value=0)
-            genes = table, vectors.to_numpy(np.float32)
+            vectors, names = self.get_gene_embedding(), main_table(data, setup.modality).var_names
+            gene_vectors[use_rep] = vectors[~vectors.index.duplicated()].reindex(names, fill_value=0).to_numpy("f4")
+        make_writable(data)
         write_domains(data, key_added, domains, tissue.layout, params, embedding=embedding)
-        if genes is not None:
-            genes[0].varm[self.embedding_key] = genes[1]
+        main_table(data, setup.modality).varm.update(gene_vectors)
+
+    def _embedding_key_in(self, data: Any) -> str:
+        """Where the embedding goes in these data."""
+        return self.embedding_key
 
     def save(
         self,
@@ -397,22 +327,10 @@ class DomainModel(BaseModelClass):
         """
         self._check_if_trained(warn=False, message="Train the model before saving it.")
         header = {"model": type(self).__name__, "options": self.options, "registry": self.registry_}
-        header |= {
-            "fingerprint": self._fingerprint,
-            "domain_params": self._domain_params,
-        }
-        state = {
-            "fitted": self.fitted_,
-            "latent": self._latent,
-            "smoother": vars(self._smoother),
-            "view_features": self._view_features,
-            "history": self.history_,
-            "references": {str(i): vars(reference) for i, reference in enumerate(self._references)},
-            "views": {str(i): asdict(view) for i, view in enumerate(self._views)},
-            "domains": self._domains and vars(self._domains) | {"classifier": vars(self._domains.classifier)},
-        }
+        header |= {"fingerprint": self._fingerprint, "domain_params": self._domain_params}
+        state = {name: getattr(self, attribute) for name, (attribute, _) in _SAVED.items()}
         data = self._own_data() if save_anndata else None
-        write_model(Path(dir_path), prefix or "", header, state, data, overwrite=overwrite)
+        write_model(Path(dir_path).expanduser(), prefix or "", header, state, data, overwrite=overwrite)
 
     @classmethod
     def load(cls, dir_path: str | os.PathLike[str], adata: Any = None, *, prefix: str | None = None) -> Self:
@@ -429,47 +347,32 @@ class DomainModel(BaseModelClass):
         """
         import spotweave.model
 
-        header, state = read_model(dir_path, prefix or "")
-        saved = getattr(spotweave.model, header["model"]) if header["model"] in spotweave.model.__all__ else cls
-        if not (isinstance(saved, type) and issubclass(saved, cls) and saved.__name__ == header["model"]):
-            raise ValueError(f"{dir_path} holds a {header['model']} model. Open it with sw.model.load().")
-        model = saved.__new__(saved)
-        BaseModelClass.__init__(model, registry=header["registry"])
-        model._start(header["options"])
-        model.fitted_, model._latent, model.history_ = state["fitted"], state["latent"], state["history"]
-        model._fingerprint, model._domain_params = header["fingerprint"], header["domain_params"]
-        model._references = [Reference(**state["references"][str(i)]) for i in range(len(state["references"]))]
-        views = (state["views"][str(i)] for i in range(len(state["views"])))
-        model._views = [View(**view | {"projection": Projection(**view["projection"])}) for view in views]
-        model._view_features, model._smoother = state["view_features"], Smoother(**state["smoother"])
-        if domains := state["domains"]:
-            model._domains = Domains(**domains | {"classifier": Classifier(**domains["classifier"])})
+        folder, prefix = Path(dir_path).expanduser(), prefix or ""
+        header, state = read_model(folder, prefix)
+        with reading(folder):
+            name = str(header["model"])
+        saved = getattr(spotweave.model, name) if name in dir(spotweave.model) else cls
+        if not (isinstance(saved, type) and issubclass(saved, cls) and saved.__name__ == name):
+            raise ValueError(f"{folder} holds a {name} model. Open it with sw.model.load(), or with its own class.")
+        with reading(folder):
+            model = saved.__new__(saved)
+            RegisteredModel.__init__(model, registry=header["registry"])
+            model._start(header["options"])
+            for part, (attribute, kind) in _SAVED.items():
+                setattr(model, attribute, unpack(kind, state[part]))
+            model._fingerprint, model._domain_params = header["fingerprint"], header["domain_params"]
         model.is_trained_ = True
-        data = read_saved_data(dir_path, prefix or "", header) if adata is None else adata
+        data = read_saved_data(folder, prefix, header) if adata is None else adata
         if data is not None and data is not False:
-            model._adata = located_table(data, None)
-            model._adata_manager = register(model._adata, model.setup, saved.__name__)
+            model._attach(data)
         return model
 
-    def view_anndata_setup(self, adata: Any = None, hide_state_registries: bool = False) -> None:
-        """Print where the model finds its inputs."""
-        import rich.pretty  # noqa: F401 (scvi-tools uses this submodule without importing it)
 
-        self._own_data()
-        self.adata_manager.view_registry(hide_state_registries=hide_state_registries)
-
-    @classmethod
-    def _unsupported(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        """Not available in spotweave."""
-        raise NotImplementedError(
-            f"This scvi-tools method does not apply to {cls.__name__}. Use predict() for new data, load() and "
-            "view_anndata_setup() for a saved model, and train(accelerator=...) to choose a device."
-        )
-
-    convert_legacy_save = view_setup_args = load_registry = view_registry = to_device = _unsupported
-    transfer_fields = get_anndata_manager = get_from_registry = data_registry = get_var_names = _unsupported
-    deregister_manager = update_setup_method_args = differential_abundance = _unsupported
-    device = "cpu"  # Whatever trained it, a model is held in NumPy arrays.
+def _positions(data: Any, indices: Any) -> np.ndarray:
+    try:
+        return np.atleast_1d(np.arange(data.n_obs)[slice(None) if indices is None else indices])
+    except IndexError as error:
+        raise IndexError(f"indices must be positions below {data.n_obs}, or a mask of all spots ({error}).") from None
 
 
 def load(dir_path: str | os.PathLike[str], adata: Any = None, *, prefix: str | None = None) -> DomainModel:

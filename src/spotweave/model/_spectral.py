@@ -80,6 +80,10 @@ class Spectral(DomainModel):
     def _denoised_genes(self) -> np.ndarray:
         return np.arange(len(self._references[0].names))
 
+    def _embedding_key_in(self, data: Any) -> str:
+        # SnapATAC2 has an embedding of the same name, and leaves this key beside it.
+        return "X_spectral_spotweave" if "spectral_eigenvalue" in data.uns else self.embedding_key
+
     def _embed(self, tissue: Tissue) -> np.ndarray:
         return Projection(**self.fitted_["projection"]).transform(tissue.expression, tissue.layout)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from spotweave.data import Layout, Setup
+from spotweave.data import Layout, Setup, make_writable
 from spotweave.domains import Smoother, check_key, check_request, find_domains, write_domains
 from spotweave.io import located_table
 
@@ -28,7 +28,7 @@ def domains(
     group_key: str | None = None,
     spatial_key: str = "spatial",
     graph_key: str | None = None,
-    expression: Literal["counts", "log", "scaled"] | None = None,
+    expression: Literal["counts", "log", "scaled", "protein", "chromatin"] | None = None,
     views: str | Sequence[str] | Mapping[str, str] | None = None,
     modality: str | None = None,
     table_key: str | None = None,
@@ -63,6 +63,7 @@ def domains(
     restrict_to
         Split only some existing domains into ``n_domains``, with a model trained on their spots alone:
         ``("domain", ["2", "5"])``, or just ``["2", "5"]`` for the column ``"domain"``. Other spots keep their label.
+        Keys that are left out are taken from the run that found those domains.
     method
         ``"search"``, ``"kmeans"``, ``"mclust"`` or ``"leiden"``. None means the search, or the paper's method
         under ``model_kwargs={"preset": "paper"}``.
@@ -90,18 +91,19 @@ def domains(
     if str(model).lower() not in MODELS:
         raise ValueError(f"model must be one of {list(MODELS)}, not {model!r}.")
     table = located_table(data, table_key)
-    restriction = None if restrict_to is None else Restriction(table, restrict_to)
-    spots = table if restriction is None else restriction.subset()
     check_key(table, key_added)
+    keys = {"layer": layer, "slice_key": slice_key, "batch_key": batch_key, "group_key": group_key}
+    keys |= {"spatial_key": spatial_key, "graph_key": graph_key, "expression": expression, "modality": modality}
+    restriction, spots = None if restrict_to is None else Restriction(table, restrict_to), table
+    if restriction is not None:
+        spots, keys = restriction.subset(), restriction.inherit(keys)
     check_request(n_domains, method or "search", smoothing, spots.n_obs or 1, seed)
 
     import spotweave.model
 
-    keys = {"layer": layer, "slice_key": slice_key, "batch_key": batch_key, "group_key": group_key}
-    keys |= {"spatial_key": spatial_key, "graph_key": graph_key, "expression": expression}
     options = ({} if memory_budget is None else {"memory_budget": memory_budget}) | dict(model_kwargs or {})
     model_class = getattr(spotweave.model, MODELS[model.lower()])
-    fitted = model_class.from_data(spots, keys | {"views": views, "modality": modality}, options)
+    fitted = model_class.from_data(spots, keys | {"views": views}, options)
     fitted.train(**{"seed": seed, **(train_kwargs or {})})
     fitted.fit_domains(n_domains, method=method, smoothing=smoothing, seed=seed)
     if restriction is None:
@@ -144,30 +146,42 @@ def cluster(
     """
     table = located_table(adata, table_key)
     check_key(table, key_added)
+    earlier = _earlier_params(table, use_rep)
+    if slice_key is None and earlier.get("slice_key") in table.obs:
+        slice_key = earlier["slice_key"]
     setup = Setup.resolve(
         table, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key, graph_key=graph_key, views=[]
     )
     check_request(n_domains, method, smoothing, table.n_obs, seed)
-    if use_rep not in table.obsm:
-        raise ValueError(f"There is no embedding {use_rep!r} in obsm. Pass one of {list(table.obsm)} as use_rep=.")
-    values = table.obsm[use_rep]
-    z = np.asarray(values.toarray() if hasattr(values, "toarray") else values, np.float32).reshape(table.n_obs, -1)
-    if n_broken := int((~np.isfinite(z)).any(1).sum()):
-        raise ValueError(f"obsm[{use_rep!r}] is NaN or infinite for {n_broken} spots. Remove those spots.")
+    z = _read_embedding(table, use_rep)
     layout = Layout.read(table, setup, np.abs(z).sum(1, dtype=np.float64))
     z = z[layout.order]
     if method == "search":
         smoother, field = Smoother.fit(z, layout)
         z = field if smoothing == 1 else smoother.transform(z, layout, new=False, smoothing=smoothing)
     params = {"method": method, "smoothing": smoothing, "seed": seed, "use_rep": use_rep}
-    params |= _expression_keys(table, use_rep)
-    write_domains(table, key_added, find_domains(z, n_domains, method=method, seed=seed), layout, vars(setup) | params)
+    params |= {key: earlier[key] for key in ("model", "layer", "expression", "modality") if key in earlier}
+    found = find_domains(z, n_domains, method=method, seed=seed)
+    make_writable(table)
+    write_domains(table, key_added, found, layout, vars(setup) | params)
 
 
-def _expression_keys(table: Any, use_rep: str) -> dict[str, Any]:
-    """Where the counts behind an embedding are, if one of our results says, so that markers still find them."""
-    for record in table.uns.values():
-        params = record.get("params", {}) if isinstance(record, Mapping) else {}
-        if isinstance(params, Mapping) and "n_domains" in params and params.get("use_rep") == use_rep:
-            return {key: params[key] for key in ("model", "layer", "expression", "modality") if key in params}
-    return {}
+def _earlier_params(table: Any, use_rep: str) -> Mapping[str, Any]:
+    """Those of a result of ours on the same embedding, which say where the slices and the counts are."""
+    found = (record.get("params") for record in table.uns.values() if isinstance(record, Mapping))
+    return next((p for p in found if isinstance(p, Mapping) and "n_domains" in p and p.get("use_rep") == use_rep), {})
+
+
+def _read_embedding(table: Any, use_rep: str) -> np.ndarray:
+    if use_rep not in table.obsm:
+        raise ValueError(f"There is no embedding {use_rep!r} in obsm. Pass one of {list(table.obsm)} as use_rep=.")
+    values = table.obsm[use_rep]
+    try:
+        z = np.asarray(values.toarray() if hasattr(values, "toarray") else values, np.float32).reshape(table.n_obs, -1)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"obsm[{use_rep!r}] must hold only numbers ({error}). Drop the other columns.") from None
+    if n_broken := int((~np.isfinite(z)).any(1).sum()):
+        raise ValueError(f"obsm[{use_rep!r}] is NaN or infinite for {n_broken} spots. Remove those spots.")
+    if len(z) > 1 and not np.ptp(z, 0).any():
+        raise ValueError(f"obsm[{use_rep!r}] is the same for all spots, so it holds no domains. Choose another.")
+    return z

@@ -70,16 +70,15 @@ class Settings:
         adata = main_table(self.table, self.modality(modality))
         if layer is None and modality is None:
             layer = self.params.get("layer") or None
-            # A record of counts is not trusted: users often normalise X in place after finding domains.
-            scale = scale or ("log" if self.params.get("expression") == "log" else None)
         if scale not in (None, "counts", "log"):
             raise ValueError(f"expression must be 'counts' or 'log', not {scale!r}.")
         layer = None if layer == "X" and layer not in adata.layers else layer
-        expression = Expression.from_anndata(adata, layer, scale=scale)
+        # The recorded scale is not trusted: users often normalise X in place after finding domains.
+        expression = Expression.from_anndata(adata, layer, scale=scale, expected=self.params.get("expression"))
         if expression.scale == "scaled":
             raise ValueError(
                 f"{expression.where} holds scaled values, and this needs measured counts or their logs. "
-                f"Name their layer with layer=; the layers are {[name for name in adata.layers if name is not None]}."
+                f"{expression.remedy}."
             )
         return expression
 

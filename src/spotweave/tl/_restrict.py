@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._labels import read_column
+from spotweave.data import in_memory, make_writable
 
-_KEY = "part"
+from ._labels import Settings, read_column
 
 
 class Restriction:
@@ -22,45 +22,73 @@ class Restriction:
     """
 
     def __init__(self, table: Any, restrict_to: Any) -> None:
-        named = isinstance(restrict_to, tuple | list) and len(restrict_to) == 2 and str(restrict_to[0]) in table.obs
-        self.key, chosen = restrict_to if named else ("domain", restrict_to)
-        self.table, self.labels = table, read_column(table, self.key)
-        self.chosen = [str(name) for name in np.atleast_1d(chosen)]
-        if not self.chosen or not set(self.chosen) <= set(self.labels.remove_unused_categories().categories):
-            raise ValueError(f"restrict_to names {self.chosen}; choose from {list(self.labels.categories)}.")
+        pair = isinstance(restrict_to, tuple | list) and len(restrict_to) == 2
+        named = pair and (np.ndim(restrict_to[1]) > 0 or str(restrict_to[0]) in table.obs)
+        self.key: str = restrict_to[0] if named else "domain"
+        self.table, self.settings = table, Settings(table, self.key)
+        self.labels = read_column(table, self.key)
+        self.chosen = list(dict.fromkeys(map(str, np.atleast_1d(restrict_to[1] if named else restrict_to))))
+        names = list(self.labels.remove_unused_categories().categories)
+        if not self.chosen or not set(self.chosen) <= set(names):
+            raise ValueError(
+                f"restrict_to names {self.chosen}, but obs[{self.key!r}] holds {names}. Choose from those."
+            )
         self.inside = self.labels.isin(self.chosen)
 
     def subset(self) -> Any:
         """A copy of the chosen spots."""
-        spots = self.table[self.inside]
-        return spots.to_memory() if getattr(spots, "isbacked", False) else spots.copy()
+        return in_memory(self.table[self.inside])
+
+    def inherit(self, keys: dict[str, Any]) -> dict[str, Any]:
+        """The keys of a setup, with those that were left out taken from the run that found the domains."""
+        recorded, keys = self.settings.params, dict(keys)
+        # Slices are sought among all spots, since the chosen ones may lie in only one.
+        keys["slice_key"] = self.settings.slice_key(keys["slice_key"]) or False
+        for name in ("layer", "group_key", "graph_key", "modality"):
+            if keys[name] is None:
+                keys[name] = recorded.get(name) or None
+        if keys["batch_key"] is None and recorded.get("batch_key") != recorded.get("slice_key"):
+            keys["batch_key"] = recorded.get("batch_key", False)
+        if keys["spatial_key"] == "spatial":
+            keys["spatial_key"] = recorded.get("spatial_key", "spatial")
+        return keys
 
     def write(self, model: Any, key: str) -> None:
         """Write the model's domains for the chosen spots, named ``"2,0"`` as in scanpy, and the old ones elsewhere."""
-        spots, table, old = model.adata, self.table, self.labels.categories
-        spots.obs = spots.obs.drop(columns=_KEY, errors="ignore")
-        model.annotate(key_added=_KEY)
-        parts, record = spots.obsm[f"{_KEY}_probabilities"], spots.uns[_KEY]
-        before = table.obsm.get(f"{self.key}_probabilities")
-        if before is None or before.shape[1] != len(old):
-            before = self.labels.codes[:, None] == np.arange(len(old))
-        before, split = np.asarray(before, np.float32), old.isin(self.chosen)
-        # The model never saw the other spots, so their share in the split domains is dealt out evenly.
-        shares = np.full((table.n_obs, parts.shape[1]), 1 / parts.shape[1], np.float32)
-        shares[self.inside] = parts
-        mass = before[:, split].sum(1)
-        names = [*old[~split], *(f"{'-'.join(self.chosen)},{part}" for part in range(parts.shape[1]))]
-        codes = pd.Index(names).get_indexer(np.asarray(self.labels, object))
-        codes[self.inside] = (~split).sum() + parts.argmax(1)
-        confidence = np.array(table.obs.get(f"{self.key}_confidence", before.max(1)), np.float32)
-        confidence[self.inside] *= spots.obs[f"{_KEY}_confidence"].to_numpy()
+        spots, table, inside = model.adata, self.table, self.inside
+        part = f"{key}_part"
+        spots.obs = spots.obs.drop(columns=part, errors="ignore")
+        spots.uns.pop(part, None)
+        model.annotate(key_added=part)
+        parts, record = spots.obsm[f"{part}_probabilities"], spots.uns[part]
+        kept = self.labels.remove_categories(self.chosen).remove_unused_categories()
+        names = [*kept.categories, *(f"{'-'.join(self.chosen)},{k}" for k in range(parts.shape[1]))]
+        codes = kept.codes.astype(int)
+        codes[inside] = len(kept.categories) + parts.argmax(1)
+        probabilities = np.hstack([self._probabilities_of(kept), np.zeros((table.n_obs, parts.shape[1]), np.float32)])
+        probabilities[inside, len(kept.categories) :] = parts
+        confidence = np.array(table.obs.get(f"{self.key}_confidence", self.labels.codes >= 0), np.float32)
+        confidence[inside] *= spots.obs[f"{part}_confidence"].to_numpy()
         params = record["params"] | {"n_domains": len(names), "restrict_to": f"{self.key}: {', '.join(self.chosen)}"}
         # The parts' embedding covers only their spots, so later analyses use the embedding of all.
         del params["use_rep"]
-        if use_rep := table.uns.get(self.key, {}).get("params", {}).get("use_rep"):
+        if use_rep := self.settings.params.get("use_rep"):
             params["use_rep"] = use_rep
+        labels = pd.Categorical.from_codes(codes, names)
 
-        table.obs[key], table.obs[f"{key}_confidence"] = pd.Categorical.from_codes(codes, names), confidence
-        table.obsm[f"{key}_probabilities"] = np.hstack([before[:, ~split], shares * mass[:, None]])
+        make_writable(table)
+        table.obs[key], table.obs[f"{key}_confidence"] = labels, confidence
+        table.obsm[f"{key}_probabilities"] = probabilities
         table.uns.pop(f"{key}_colors", None)
         table.uns[key] = record | {"params": params}
+
+    def _probabilities_of(self, kept: pd.Categorical) -> np.ndarray:
+        """Each other spot's probabilities, given that it is in a domain that was not split; 0 for the chosen spots."""
+        result = (kept.codes[:, None] == np.arange(len(kept.categories))).astype(np.float32)
+        before = self.table.obsm.get(f"{self.key}_probabilities")
+        if result.size and before is not None and before.shape[1:] == self.labels.categories.shape:
+            before = np.asarray(before, np.float32)[:, self.labels.categories.get_indexer(kept.categories)]
+            # Labels that the user has edited since are taken as certain.
+            rows = (before.argmax(1) == kept.codes) & before.any(1)
+            result[rows] = before[rows] / before[rows].sum(1, keepdims=True)
+        return result

@@ -1,0 +1,107 @@
+"""Telling counts from their logs and from scaled values."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ._matrix import Matrix
+
+EXPRESSION_SCALES = ("counts", "log", "scaled", "protein", "chromatin")
+LARGEST_LOG = 20  # log2 of a million: no log-normalised value passes it.
+_LOG_FACTORS = (1.0, float(np.log(2)), float(np.log(10)))  # scanpy and Seurat; scran and edgeR; Monocle
+_WIDEST_TOTALS = 100  # Unlogged, no spot of real logs is this many times as deep as the median one.
+
+
+def split_rows(sample: sp.csr_array) -> list[np.ndarray]:
+    """The values in each row that has any."""
+    return [row for row in np.split(sample.data.astype(np.float64), sample.indptr[1:-1]) if len(row)]
+
+
+def detect_fractions(rows: list[np.ndarray], *, standardised: bool) -> str:
+    """The scale of small positive fractions; ``standardised`` says whether scanpy ever scaled these genes."""
+    if _like_counts(rows):
+        return "counts"
+    if log_factor(rows) is not None:
+        return "log"
+    if standardised:
+        return "scaled"
+    totals = [np.expm1(row).sum() for row in rows]
+    return "log" if max(totals) < _WIDEST_TOTALS * np.median(totals) else "counts"
+
+
+def plainly_logs(rows: list[np.ndarray]) -> bool:
+    """Whether the rows look like counts after, and only after, their logs are undone."""
+    return not _like_counts(rows) and log_factor(rows) is not None
+
+
+def log_factor(rows: list[np.ndarray]) -> float | None:
+    """The factor that turns the rows into natural logs of normalised counts, if one plainly does."""
+    return next((factor for factor in _LOG_FACTORS if _like_counts([np.expm1(factor * row) for row in rows])), None)
+
+
+def mixes_counts_and_logs(rows: list[np.ndarray]) -> bool:
+    """Whether some rows are raw and others logged, as when slices were joined after only some were normalised."""
+    raw = [is_whole(row) and row.max() > 1 for row in rows]
+    others = [row for row in rows if not is_whole(row)]
+    if min(sum(raw), len(others)) < max(5, len(rows) // 50) or max(row.max() for row in others) > LARGEST_LOG:
+        return False
+    return plainly_logs(others) and log_factor(others) == 1
+
+
+def is_whole(values: np.ndarray, tolerance: float = 0) -> bool:
+    """Whether all values are whole numbers."""
+    nearest = np.rint(values)
+    return np.allclose(values, nearest, tolerance, 0) if tolerance else np.array_equal(values, nearest)
+
+
+def _like_counts(rows: list[np.ndarray]) -> bool:
+    """Whether rows are counts over a size factor: of one total, or whole multiples of their least value."""
+    totals = np.array([row.sum() for row in rows])
+    if len(rows) > 1 and np.ptp(totals) < 1e-3 * totals.mean():
+        return True
+    ratios = np.concatenate([row / row.min() for row in rows])
+    above = ratios[ratios > 1.02]
+    return len(above) == 0 or bool(np.mean(np.abs(above - np.rint(above)) < 0.01) > 0.5)
+
+
+def counts_remedy(adata: Any) -> str:
+    """How to get at the counts of an AnnData whose expression is scaled: by a layer that holds them, if any."""
+    heads = {key: _head(values) for key, values in adata.layers.items() if key is not None}
+    usable = [key for key, head in heads.items() if head.any() and head.min() >= 0]
+    if usable:
+        return f"Pass layer={min(usable, key=lambda key: not is_whole(heads[key]))!r}"
+    if adata.raw is not None and _head(adata.raw.X).min(initial=0) >= 0:
+        return "Pass adata.raw.to_adata()"
+    return "Load the raw counts"
+
+
+def _head(values: Any) -> np.ndarray:
+    head = values[:100]
+    return sp.csr_array(head.compute() if hasattr(head, "compute") else head, dtype=np.float32).data
+
+
+class Multiplied:
+    """A `Matrix` times a factor, which lets all later steps treat logs of any base as natural ones."""
+
+    def __init__(self, matrix: Matrix, factor: float) -> None:
+        self._matrix, self._factor, self.budget = matrix, factor, matrix.budget
+
+    def map(self, function: Callable[..., Any], *per_row: np.ndarray, **options: Any) -> Any:
+        """See `Matrix.map`."""
+        return self._matrix.map(partial(_multiplied, function, self._factor), *per_row, **options)
+
+    def stack(self, function: Callable[..., Any], *per_row: np.ndarray, **options: Any) -> Any:
+        """See `Matrix.stack`."""
+        return self._matrix.stack(partial(_multiplied, function, self._factor), *per_row, **options)
+
+    def take(self, rows: np.ndarray) -> sp.csr_array:
+        """See `Matrix.take`."""
+        return self._matrix.take(rows) * self._factor
+
+
+def _multiplied(function: Callable[..., Any], factor: float, chunk: sp.csr_array, *per_row: np.ndarray) -> Any:
+    chunk.data *= factor
+    return function(chunk, *per_row)
