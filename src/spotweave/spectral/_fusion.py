@@ -23,9 +23,9 @@ class View:
     """The components of one view, scaled to stand beside an embedding.
 
     Let r be a component's spatial correlation, beyond chance. The component is scaled by sqrt(r), and dropped where
-    r is 0. A view's evidence is the sum of r^2 over its components, and likewise the embedding's. The view is then
-    given the embedding's spatial variance times `weight`, the ratio of the two sums. That ratio stops at 1, because
-    smoothness alone (a gradient of stain, say) is no reason to outvote the expression.
+    r is 0. The view is then given the embedding's spatial variance times `weight`: its largest r^2 over the
+    embedding's. The largest, because a sum would depend on how many components a model has and on whether it smooths
+    them. The ratio stops at 1, because smoothness alone (a gradient of stain) is no reason to outvote the expression.
 
     Attributes
     ----------
@@ -54,7 +54,7 @@ class View:
 
         weight, scales = 0.0, np.sqrt(r)
         if r.any():
-            weight = float(r @ r / max(r @ r, main_r @ main_r))
+            weight = float(r.max() / max(r.max(), main_r.max())) ** 2
             # An embedding with no spatial signal of its own sets the scale by its noise.
             target = weight * (main_r @ main_variances if main_r.any() else main_variances.sum() or 1)
             scales *= np.sqrt(target / (r**2 @ variances))
