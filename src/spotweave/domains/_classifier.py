@@ -36,9 +36,9 @@ class Classifier:
     reach: np.ndarray
 
     @classmethod
-    def fit(cls, z: np.ndarray, centre: np.ndarray, members: np.ndarray) -> "Classifier":
+    def fit(cls, z: np.ndarray, centre: np.ndarray, members: np.ndarray, floor: float) -> "Classifier":
         """From a centred field and partitions of it, shape (members, K, spots), the best first."""
-        fitted, labels = moments(z, members), members[0].argmax(0)
+        fitted, labels = moments(z, members, floor), members[0].argmax(0)
         slopes, intercepts = fitted.discriminants()
         # The best partition has half the votes, so the others decide only where it is itself in doubt.
         others = len(members) - 1

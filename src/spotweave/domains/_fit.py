@@ -13,7 +13,7 @@ from . import _classic
 from ._classifier import Classifier
 from ._mixture import one_hot
 from ._number import score_numbers
-from ._search import search
+from ._search import noise_floor, search
 
 _CLASSIC = {"kmeans": _classic.kmeans, "mclust": _classic.mclust, "leiden": _classic.leiden}
 METHODS = ("search", *_CLASSIC)
@@ -78,11 +78,11 @@ def find_domains(field: np.ndarray, n_domains: int | Literal["auto"], *, method:
     centre = field[rows].mean(0)
     z = field[rows] - centre
     if method == "search":
-        members = search(z, k, np.random.default_rng(seed))[0]
+        members, floor = search(z, k, np.random.default_rng(seed)), noise_floor(z)
     else:
-        members = one_hot(_CLASSIC[method](z, k, seed)[None], k)
+        members, floor = one_hot(_CLASSIC[method](z, k, seed)[None], k), 0
     members = members[:, np.argsort(-members[0].sum(1), kind="stable")]
-    classifier = Classifier.fit(z, centre, members)
+    classifier = Classifier.fit(z, centre, members, floor)
     probabilities = classifier.probabilities(field)
     if method != "search":
         _insist(probabilities, rows, members[0].argmax(0))

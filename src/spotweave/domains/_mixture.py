@@ -1,7 +1,7 @@
 """Gaussian mixtures whose components share one covariance, many fitted at once.
 
 ``z`` is centred, shape (spots, dimensions). ``members`` is each spot's share in each component of each mixture,
-shape (mixtures, components, spots), so that one matrix product serves all mixtures.
+shape (mixtures, components, spots), so that one matrix product serves all mixtures. ``floor`` is added to the variances.
 """
 
 from typing import NamedTuple
@@ -28,14 +28,14 @@ class Moments(NamedTuple):
         return -0.5 * np.linalg.slogdet(self.covariances)[1]
 
 
-def moments(z: np.ndarray, members: np.ndarray) -> Moments:
+def moments(z: np.ndarray, members: np.ndarray, floor: float = 0) -> Moments:
     """The M step."""
     n, d = z.shape
     sizes = members.sum(2, dtype=np.float64) + 1e-6
     means = (members.reshape(-1, n) @ z).reshape(*sizes.shape, d) / sizes[..., None]
     total = (z.T @ z).astype(np.float64) / n
     between = (means * sizes[..., None]).mT @ means / n
-    return Moments(sizes, means, total - between + (_RIDGE * total.trace() + 1e-30) * np.eye(d))
+    return Moments(sizes, means, total - between + (_RIDGE * total.trace() + floor + 1e-30) * np.eye(d))
 
 
 def log_densities(z: np.ndarray, slopes: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
@@ -59,10 +59,12 @@ def one_hot(labels: np.ndarray, k: int) -> np.ndarray:
     return (labels[:, None] == np.arange(k)[:, None]).astype(np.float32)
 
 
-def fit_mixtures(z: np.ndarray, members: np.ndarray, steps: int, *, weighted: bool = False) -> np.ndarray:
+def fit_mixtures(
+    z: np.ndarray, members: np.ndarray, steps: int, floor: float = 0, *, weighted: bool = False
+) -> np.ndarray:
     """Run EM until it rests. Components are equally likely a priori unless ``weighted``, which is mclust's EEE."""
     for _ in range(steps):
-        fitted = moments(z, members)
+        fitted = moments(z, members, floor)
         slopes, intercepts = fitted.discriminants()
         if weighted:
             intercepts += np.log(fitted.sizes)
@@ -90,10 +92,10 @@ def kmeans_starts(z: np.ndarray, k: int, n_starts: int, rng: np.random.Generator
     return members
 
 
-def merge_down(z: np.ndarray, members: np.ndarray, k: int) -> np.ndarray:
+def merge_down(z: np.ndarray, members: np.ndarray, k: int, floor: float = 0) -> np.ndarray:
     """Merge the two components whose union costs the least tightness, until ``k`` are left in each mixture."""
     while (n := members.shape[1]) > k:
-        sizes, means, covariances = moments(z, members)
+        sizes, means, covariances = moments(z, members, floor)
         gaps = means[:, :, None] - means[:, None]
         distances = np.vecdot(gaps @ np.linalg.inv(covariances)[:, None], gaps)
         costs = distances / (1 / sizes[:, :, None] + 1 / sizes[:, None]) + np.diag(np.full(n, np.inf))

@@ -15,11 +15,19 @@ _WHITENING = 0.35
 _START_STEPS, _STEPS = 15, 8
 _SMALLEST_SHARE = 0.05
 _KEPT = 6
+_FLOOR = 0.2
 
 
-def search(
-    z: np.ndarray, k: int, rng: np.random.Generator, *, n_starts: int = _STARTS
-) -> tuple[np.ndarray, np.ndarray]:
+def noise_floor(z: np.ndarray) -> float:
+    """The variance below which no domain counts as tighter.
+
+    Most dimensions of a field are noise, and smoothed noise forms a few wide patches. Without a floor, cutting
+    between those would score as well as finding a real domain.
+    """
+    return _FLOOR * float(np.median(z.var(0)))
+
+
+def search(z: np.ndarray, k: int, rng: np.random.Generator, *, n_starts: int = _STARTS) -> np.ndarray:
     """The best few partitions into ``k`` domains, the best first, with matching domain numbers.
 
     Candidates start from k-means on few and on many leading dimensions, some with spare components that are then
@@ -33,22 +41,22 @@ def search(
 
     Returns
     -------
-    Memberships, shape (partitions, k, spots), and the tightness of each partition.
+    Memberships, shape (partitions, k, spots).
     """
-    few = z[spread(len(z), max(1000, _START_SPOTS * k))]
+    few, floor = z[spread(len(z), max(1000, _START_SPOTS * k))], noise_floor(z)
     starts = []
     for width in _START_DIMENSIONS:
         view = np.ascontiguousarray(few[:, : round(width * max(1, k / 8))])
         for spare in _SPARE_COMPONENTS:
             members = kmeans_starts(view / (view.std(0) + 1e-12) ** _WHITENING, k + spare, n_starts, rng)
-            starts.append(merge_down(few, fit_mixtures(view, members, _START_STEPS), k))
-    members = posteriors(log_densities(z, *moments(few, np.concatenate(starts)).discriminants()))
-    members = fit_mixtures(z, members, _STEPS)
-    fitted = moments(z, one_hot(members.argmax(1), k))
+            starts.append(merge_down(few, fit_mixtures(view, members, _START_STEPS, floor), k, floor))
+    members = posteriors(log_densities(z, *moments(few, np.concatenate(starts), floor).discriminants()))
+    members = fit_mixtures(z, members, _STEPS, floor)
+    fitted = moments(z, one_hot(members.argmax(1), k), floor)
     # A handful of outliers is tight but no domain, so such a candidate wins only if all are like it.
     n_slivers = (fitted.sizes < _SMALLEST_SHARE * len(z) / k).sum(1)
     tightness = fitted.tightness()
     ranking = np.lexsort((-tightness, n_slivers))[:_KEPT]
     best = members[ranking[0]]
     matched = [other[linear_sum_assignment(best @ other.T, maximize=True)[1]] for other in members[ranking]]
-    return np.array(matched), tightness[ranking]
+    return np.array(matched)

@@ -18,6 +18,7 @@ _BLOCK, _HALO = 2**18, 12
 _MOST_HOPS = 200
 _GAIN, _LOSS = 2.0, 1.7
 _WIDER = 3
+_FOLDS, _HELD_OUT = 7, 3000
 
 
 @dataclass
@@ -94,15 +95,16 @@ def predictive_hops(operator: sp.csr_array, values: np.ndarray) -> int:
     """
     values = values - values.mean(0)
     values = values @ principal_axes(values)[:, :10]
-    held = spread(len(values), max(1, len(values) // 7))
-    sums = np.column_stack([values, np.ones(len(values), np.float32)])
-    sums[held] = 0
-    best, least = 1, np.inf
-    for hops in range(1, _MOST_HOPS + 1):
-        sums = operator @ sums
-        error = np.square(sums[held, :-1] / (sums[held, -1:] + 1e-12) - values[held]).sum(dtype=np.float64)
-        if error < least:
-            best, least = hops, error
-        elif hops > 1.2 * best + 1:
-            break
-    return best
+    # A small tissue holds out several folds, side by side, so that the answer does not hang on a few spots.
+    folds = (np.arange(len(values)) * 0.6180339887 % 1 * _FOLDS).astype(int)
+    n_folds = int(np.clip(_FOLDS * _HELD_OUT // len(values), 1, _FOLDS))
+    held = np.flatnonzero(folds < n_folds)
+    sums = np.repeat(np.column_stack([values, np.ones(len(values), np.float32)])[:, None], n_folds, 1)
+    sums[held, folds[held]] = 0
+    explained: list[float] = []
+    while len(explained) < min(_MOST_HOPS, 1.2 * np.argmax([-np.inf, *explained]) + 2):
+        sums = (operator @ sums.reshape(len(sums), -1)).reshape(sums.shape)
+        own = sums[held, folds[held]]
+        predicted = own[:, :-1] / (own[:, -1:] + 1e-12)
+        explained.append((predicted * (2 * values[held] - predicted)).sum(dtype=np.float64))
+    return 1 + int(np.argmax(explained))
