@@ -142,9 +142,9 @@ class STHGCL(DomainModel):
         Parameters
         ----------
         max_epochs
-            Most passes over the spots. None means 80; for the paper's preset, 900 on one slice and 800 on several.
+            Most passes over the spots. None means 50; for the paper's preset, 900 on one slice and 800 on several.
         lr
-            Adam's step size. None means 0.05; for the paper's preset, 0.01 on one slice and 0.1 on several. Except
+            Adam's step size. None means 0.02; for the paper's preset, 0.01 on one slice and 0.1 on several. Except
             under that preset it falls linearly to zero at ``max_epochs``.
         tolerance
             Stop once the mean loss of eight epochs is within this share of that of the eight before. None means

@@ -20,10 +20,9 @@ from ._spot_gene import MOST_TURNS, SpotGeneGraph, Steps
 from ._sthgcl_settings import Plan, Settings
 from ._triplets import Triplets
 
-_START_SPREAD = 2.0
-_N_FEATURES = 32
+_START_SPREAD = 2.0  # Root mean square distance of the starting embedding from its centre, on the margin's scale.
+_GENE_PACE = 5  # Genes start from noise, and must catch up with spots that start near their place.
 _FEATURE_HOPS = 2
-_PW = 0.5
 _SAMPLE = 20_000
 _LEAST_SLICE = 20  # A smaller slice has no canonical vectors to speak of.
 _N_REFERENCES = 3
@@ -93,10 +92,12 @@ def _optimize(
     seed, batch_size, anneal = plan["seed"], plan.pop("batch_size"), plan.pop("anneal")
     values, spatial = _expression(tissue, settings, fitted), _spatial_operator(layout, settings)
     if components is not None:
-        features, near = components[:, :_N_FEATURES].copy(), mean_operator(spatial_graph(layout))
+        features, near = components, mean_operator(spatial_graph(layout))
         for _ in range(_FEATURE_HOPS):
             features = near @ features
-        components *= _START_SPREAD / fitted.setdefault("spread", float(np.sqrt(features.var(0).sum())) or 1.0)
+        components = (
+            components * _START_SPREAD / fitted.setdefault("spread", float(np.sqrt(features.var(0).sum())) or 1.0)
+        )
     if settings.triplet_space == "expression":
         features = _principal_components(values, layout, settings.n_pcs, fitted)
     references = list(fitted.get("references", {}).values())
@@ -129,7 +130,9 @@ def _optimize(
         module,
         steps,
         steps_per_epoch=n_steps,
-        optimizer=partial(_adam, spots=module.spots, n_steps=n_steps),
+        optimizer=partial(
+            _adam, spots=module.spots, n_steps=n_steps, pace=_GENE_PACE if settings.init == "spectral" else 1
+        ),
         schedule=_linear_decay if anneal else None,
         patience=MOST_TURNS,
         **plan,
@@ -147,12 +150,13 @@ def _optimize(
     return latent, history
 
 
-def _adam(parameters: list[torch.Tensor], lr: float, *, spots: torch.Tensor, n_steps: int) -> torch.optim.Optimizer:
-    if n_steps == 1:
-        return torch.optim.Adam(parameters, lr, eps=_EPSILON, fused=True)
+def _adam(
+    parameters: list[torch.Tensor], lr: float, *, spots: torch.Tensor, n_steps: int, pace: float
+) -> torch.optim.Optimizer:
     # Genes take a step with every mini-batch, and spots only with their own.
-    shared = {"params": [other for other in parameters if other is not spots], "lr": lr / n_steps**_PW}
-    return RowAdam([{"params": [spots]}, shared], lr, _EPSILON)
+    shared = {"params": [other for other in parameters if other is not spots], "lr": lr * pace / n_steps**0.5}
+    optimizer: Any = RowAdam if n_steps > 1 else partial(torch.optim.Adam, fused=True)
+    return optimizer([{"params": [spots]}, shared], lr, eps=_EPSILON)
 
 
 def _linear_decay(passed: float) -> float:

@@ -26,9 +26,9 @@ class Settings(CheckedSettings):
     spatial_weights: Literal["mean", "neighbors", "symmetric"] = "mean"
     batch_correction: Literal["offsets", "layer", "none"] = "offsets"
     edge_fraction: float | None = None
-    l2_weight: float = 1e-3
-    triplet_weight: float = 0.03
-    margin: float = 1.0
+    l2_weight: float = 1e-4
+    triplet_weight: float = 0.1
+    margin: float = 3.0
     triplet_space: Literal["spatial", "expression"] = "spatial"
     n_pcs: int = 200
     n_positives: int = 20
@@ -43,13 +43,12 @@ class Settings(CheckedSettings):
         "n_latent": 64,
         "init": "random",
         "pool_slices": False,
-        "n_neighbors": 7,
-        "n_spatial_layers": 2,
         "spatial_weights": "neighbors",
         "batch_correction": "none",
         "edge_fraction": 0.1,
         "l2_weight": 1e-3,
         "triplet_weight": 1.0,
+        "margin": 1.0,
         "triplet_space": "expression",
         "resolution": 1.5,
         "n_partners": None,
