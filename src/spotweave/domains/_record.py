@@ -25,6 +25,8 @@ def check_key(data: Any, key: str) -> None:
     """Refuse a name that cannot be written to a file, or under which the user keeps labels of their own."""
     if not isinstance(key, str) or not key or "/" in key:
         raise ValueError(f"key_added must be a name without a slash, not {key!r}.")
+    if key in data.uns and not (isinstance(data.uns[key], dict) and {"params", "versions"} <= set(data.uns[key])):
+        raise ValueError(f"uns[{key!r}] holds no result of spotweave, so it is not replaced. Pass another key_added=.")
     if key in data.obs and f"{key}_confidence" not in data.obs:
         raise ValueError(
             f"obs[{key!r}] exists and holds no result of spotweave, so it is not replaced. "
