@@ -223,9 +223,14 @@ def _scan(chunk: sp.csr_array, scale: str | None = None) -> _Scan:
 
 
 def _combine(scans: Any) -> _Scan:
-    totals, signature, sums, n_detected, n_broken, lowest, highest, whole = zip(*scans, strict=True)
-    per_spot, per_column = (np.concatenate(totals), np.concatenate(signature)), (sum(sums), sum(n_detected))
-    return _Scan(*per_spot, *per_column, sum(n_broken), min(lowest), max(highest), all(whole))
+    parts, sums, n_detected = [], np.zeros(1), np.zeros(1)
+    for scan in scans:
+        # Added up as they come: kept for every chunk, a whole transcriptome's columns would outgrow the budget.
+        sums, n_detected = sums + scan.sums, n_detected + scan.n_detected
+        parts.append((scan.totals, scan.signature, scan.n_broken, scan.lowest, scan.highest, scan.whole))
+    totals, signature, n_broken, lowest, highest, whole = zip(*parts, strict=True)
+    per_spot = np.concatenate(totals), np.concatenate(signature)
+    return _Scan(*per_spot, sums, n_detected, sum(n_broken), min(lowest), max(highest), all(whole))
 
 
 def _check_values(scan: _Scan, scale: str | None, where: str) -> None:
