@@ -88,66 +88,88 @@ def _optimize(
     **run: Any,
 ) -> tuple[np.ndarray, Any]:
     """Fit the spots, and add to ``fitted`` whatever it lacks."""
-    layout, plan, is_new = tissue.layout, dict(fitted["plan"]), "state" in fitted
-    seed, batch_size, anneal = plan["seed"], plan.pop("batch_size"), plan.pop("anneal")
-    values, spatial = _expression(tissue, settings, fitted), _spatial_operator(layout, settings)
-    if components is not None:
-        features, near = components, mean_operator(spatial_graph(layout))
-        for _ in range(_FEATURE_HOPS):
-            features = near @ features
-        components = (
-            components * _START_SPREAD / fitted.setdefault("spread", float(np.sqrt(features.var(0).sum())) or 1.0)
-        )
-    if settings.triplet_space == "expression":
-        features = _principal_components(values, layout, settings.n_pcs, fitted)
-    references = list(fitted.get("references", {}).values())
-    triplets = _triplets(features, layout, settings, references, seed) if settings.triplet_weight else None
-    present = tissue.expression.present[fitted["genes"]]
-    graph = SpotGeneGraph(
-        values, layout, present, pool_slices=settings.pool_slices, population=fitted.get("population")
+    layout, plan = tissue.layout, Plan(**fitted["plan"])
+    values, references = _expression(tissue, settings, fitted), list(fitted.get("references", {}).values())
+    features, start = _features_and_start(values, components, layout, settings, fitted)
+    triplets = _triplets(features, layout, settings, references, plan.seed) if settings.triplet_weight else None
+    present, population = tissue.expression.present[fitted["genes"]], fitted.get("population")
+    graph = SpotGeneGraph(values, layout, present, pool_slices=settings.pool_slices, population=population)
+    steps = Steps(
+        graph,
+        _spatial_operator(layout, settings),
+        triplets,
+        hops=settings.n_spatial_layers,
+        edge_fraction=settings.edge_fraction,
+        batch_size=plan.batch_size or graph.batch_size(tissue.budget, settings.n_latent),
+        seed=plan.seed,
     )
-    batch_size = batch_size or graph.batch_size(tissue.budget, settings.n_latent)
-    options: dict[str, Any] = {"hops": settings.n_spatial_layers, "edge_fraction": settings.edge_fraction}
-    steps = Steps(graph, spatial, triplets, batch_size=batch_size, seed=seed, **options)
     n_steps = steps.tiles.n_batches
-
-    # NCCL cannot average sparse gradients.
-    sparse = n_steps > 1 and n_devices == 1
-    with seeded(seed), torch.no_grad():
-        module = build_module(settings, *values.shape, layout.batches.max() + 1, sparse=sparse).eval()
-        if is_new:
-            state = {name: torch.as_tensor(np.array(value)) for name, value in fitted["state"].items()}
-            module.freeze(state, torch.as_tensor(fitted["gene_vectors"]))
-        if settings.init == "spectral" and components is not None:
-            module.spots[:, : components.shape[1]] = (settings.n_layers + 1) * torch.as_tensor(components)
-        if module.gene_offsets is not None:
-            module.gene_offsets[:] = torch.as_tensor(graph.best_constants())
+    with seeded(plan.seed), torch.no_grad():
+        # NCCL cannot average sparse gradients.
+        module = _starting_module(graph, start, settings, fitted, sparse=n_steps > 1 and n_devices == 1)
         if triplets is not None and (n_steps > 1 or references):
             remembered = [torch.as_tensor(reference["embedding"]) for reference in references]
             module.memory = torch.cat([module.encode(steps.whole())[0], *remembered])
-
     history = fit(
         module,
         steps,
+        max_epochs=plan.max_epochs,
         steps_per_epoch=n_steps,
-        optimizer=partial(
-            _adam, spots=module.spots, n_steps=n_steps, pace=_GENE_PACE if settings.init == "spectral" else 1
-        ),
-        schedule=_linear_decay if anneal else None,
+        lr=plan.lr,
+        optimizer=partial(_adam, spots=module.spots, n_steps=n_steps, pace=1 if start is None else _GENE_PACE),
+        schedule=_linear_decay if plan.anneal else None,
+        tolerance=plan.tolerance,
         patience=MOST_TURNS,
-        **plan,
+        seed=plan.seed,
         **run,
     )
     with torch.no_grad():
         latent, genes = (tensor.numpy() for tensor in module.encode(steps.whole(), spatial=False)[:2])
-    if not is_new:
+    if "state" not in fitted:
         fitted["state"] = {name: value.numpy() for name, value in module.shared_state().items()}
-        fitted |= {"gene_vectors": genes, "population": len(layout) / len(graph.parts), "references": {}}
-        embedding = second_stage(latent, layout, settings)
-        for index, rows in enumerate(layout.slice_rows[:_N_REFERENCES] if triplets and settings.n_mutual else []):
-            kept = rows.start + interleaved(rows.stop - rows.start)[0]
-            fitted["references"][str(index)] = {"features": features[kept], "embedding": embedding[kept]}
+        fitted |= {"gene_vectors": genes, "population": len(layout) / len(graph.parts)}
+        fitted["references"] = _references(features, latent, layout, settings)
     return latent, history
+
+
+def _features_and_start(
+    values: sp.csr_array, components: np.ndarray | None, layout: Layout, settings: Settings, fitted: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The space in which triplets are sought, and where the spots start unless that is at random."""
+    start = None
+    if components is not None:
+        features, near = components, mean_operator(spatial_graph(layout))
+        for _ in range(_FEATURE_HOPS):
+            features = near @ features
+        spread = fitted.setdefault("spread", float(np.sqrt(features.var(0).sum())) or 1.0)
+        start = components * _START_SPREAD / spread if settings.init == "spectral" else None
+    if settings.triplet_space == "expression":
+        features = _principal_components(values, layout, settings.n_pcs, fitted)
+    return features, start
+
+
+def _starting_module(
+    graph: SpotGeneGraph, start: np.ndarray | None, settings: Settings, fitted: dict[str, Any], *, sparse: bool
+) -> STHGCLModule:
+    module = build_module(settings, *graph.targets.shape, graph.batches.max() + 1, sparse=sparse).eval()
+    if "state" in fitted:
+        state = {name: torch.as_tensor(np.array(value)) for name, value in fitted["state"].items()}
+        module.freeze(state, torch.as_tensor(fitted["gene_vectors"]))
+    if start is not None:
+        # Equation 6 divides the free vectors by the number of layers.
+        module.spots[:, : start.shape[1]] = (settings.n_layers + 1) * torch.as_tensor(start)
+    if module.gene_offsets is not None:
+        module.gene_offsets[:] = torch.as_tensor(graph.best_constants())
+    return module
+
+
+def _references(features: np.ndarray, latent: np.ndarray, layout: Layout, settings: Settings) -> dict[str, Any]:
+    """Spots of the largest slices, for new slices to be anchored to when the training data are gone."""
+    if not (settings.triplet_weight and settings.n_mutual):
+        return {}
+    embedding = second_stage(latent, layout, settings)
+    kept = [rows.start + interleaved(rows.stop - rows.start)[0] for rows in layout.slice_rows[:_N_REFERENCES]]
+    return {str(i): {"features": features[rows], "embedding": embedding[rows]} for i, rows in enumerate(kept)}
 
 
 def _adam(
