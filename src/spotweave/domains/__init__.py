@@ -3,6 +3,7 @@
 from ._batches import batch_shifts
 from ._classifier import Classifier
 from ._fit import METHODS, Domains, check_request, find_domains
+from ._novelty import familiarity, profile_agreement
 from ._record import as_labels, check_key, write_domains
 from ._smoothing import Smoother
 
@@ -15,6 +16,8 @@ __all__ = [
     "batch_shifts",
     "check_key",
     "check_request",
+    "familiarity",
     "find_domains",
+    "profile_agreement",
     "write_domains",
 ]

@@ -35,14 +35,12 @@ def batch_shifts(z: np.ndarray, layout: Layout, anchors: np.ndarray | None = Non
     """
     n_batches = int(layout.batches.max()) + 1
     shifts = np.zeros((n_batches, z.shape[1]), np.float32)
-    if not layout.correct_batches:
-        return shifts, shifts
     rows = layout.batch_rows(max(_PROBES, min(2 * _PROBES, _ANCHORS // n_batches)))
     probes, batches = _local_means(z, layout, np.concatenate(rows)), layout.batches[np.concatenate(rows)]
     own = np.split(probes, np.cumsum([len(part) for part in rows])[:-1])
     pool = spread(len(probes), _ANCHORS)
     probes, batches = probes[pool], batches[pool]
-    moving = np.full(n_batches, anchors is not None or n_batches > 1)
+    moving = np.full(n_batches, layout.correct_batches and (anchors is not None or n_batches > 1))
     least_step = _TOLERANCE * np.sqrt(np.mean([part.var(0).sum() for part in own]))
     for _ in progress(range(_MOST_ROUNDS), "Aligning batches"):
         for batch in np.flatnonzero(moving):

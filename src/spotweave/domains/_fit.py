@@ -41,10 +41,10 @@ class Domains:
     scores: pd.DataFrame | None = None
 
     @classmethod
-    def assign(cls, classifier: Classifier, field: np.ndarray) -> "Domains":
-        """Label spots by a rule. Not every domain need occur among them."""
+    def assign(cls, classifier: Classifier, field: np.ndarray, familiarity: np.ndarray) -> "Domains":
+        """Label new spots, less confidently where they are unfamiliar. Not every domain need occur among them."""
         probabilities = classifier.probabilities(field)
-        return cls(probabilities, classifier.confidence(field, probabilities), classifier)
+        return cls(probabilities, probabilities.max(1) * familiarity, classifier)
 
 
 def check_request(n_domains: object, method: str, smoothing: float, n_spots: int, seed: object = 0) -> None:
@@ -87,7 +87,7 @@ def find_domains(field: np.ndarray, n_domains: int | Literal["auto"], *, method:
     if method != "search":
         _insist(probabilities, rows, members[0].argmax(0))
     _fill_empty_domains(probabilities)
-    return Domains(probabilities, classifier.confidence(field, probabilities), classifier, scores)
+    return Domains(probabilities, probabilities.max(1), classifier, scores)
 
 
 def _insist(probabilities: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> None:

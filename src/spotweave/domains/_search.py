@@ -9,12 +9,12 @@ from ._mixture import fit_mixtures, kmeans_starts, log_densities, merge_down, mo
 
 _START_DIMENSIONS = (5, 9, 15)
 _SPARE_COMPONENTS = (0, 2)
-_STARTS = 4
+_STARTS = 3
 _START_SPOTS = 150
 _WHITENING = 0.35
 _START_STEPS, _STEPS = 15, 8
 _SMALLEST_SHARE = 0.05
-_KEPT = 6
+_KEPT = 8
 _FLOOR = 0.2
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from spotweave.data import Layout, progress, spread
-from spotweave.graph import diffuse, oriented_operator, principal_axes, spatial_graph, subgraph, with_halo
+from spotweave.graph import diffuse, local_graph, oriented_operator, principal_axes, spatial_graph, with_halo
 
 from ._batches import batch_shifts
 
@@ -14,7 +14,7 @@ _DIMENSIONS = 15
 _SOFTNESS = 0.5
 _NEIGHBORS = 12
 _SAMPLE, _TILE = 2**15, 2**11
-_BLOCK, _HALO = 2**18, 12
+_BLOCK, _HALO = 2**17, 12
 _MOST_HOPS = 200
 _GAIN, _LOSS = 2.0, 1.7
 _WIDER = 3
@@ -69,26 +69,28 @@ class Smoother:
         n_blocks = -(-len(z) // _BLOCK)
         for block in progress(range(n_blocks), "Smoothing"):
             rows = np.arange(block * len(z) // n_blocks, (block + 1) * len(z) // n_blocks)
-            values, operator = self._prepare(z, layout, with_halo(spatial_graph(layout), rows, _HALO), shifts)
-            field[rows] = _two_scales(operator, values @ self.axes, smoothing * self.hops)[: len(rows)]
+            spots = np.sort(with_halo(spatial_graph(layout), rows, _HALO))
+            values, operator = self._prepare(z, layout, spots, shifts)
+            smooth = _two_scales(operator, values @ self.axes, smoothing * self.hops)
+            field[rows] = smooth[np.searchsorted(spots, rows[0]) :][: len(rows)]
         return field
 
     def _prepare(
         self, z: np.ndarray, layout: Layout, rows: np.ndarray, shifts: np.ndarray
-    ) -> tuple[np.ndarray, sp.csr_array]:
+    ) -> tuple[np.ndarray, sp.csc_array]:
         values = (z[rows] - (shifts + self.centre)[layout.batches[rows]]) / np.float32(self.radius)
         # With lengths evened out, no outlier cell or extreme domain outvotes its neighbours in an average.
         values /= np.sqrt(np.vecdot(values, values) + _SOFTNESS**2)[:, None]
-        return values, oriented_operator(subgraph(spatial_graph(layout, _NEIGHBORS), rows), layout.xy[rows], values)
+        return values, oriented_operator(local_graph(layout, rows, _NEIGHBORS), layout.xy[rows], values)
 
 
-def _two_scales(operator: sp.csr_array, values: np.ndarray, hops: float) -> np.ndarray:
+def _two_scales(operator: sp.csc_array, values: np.ndarray, hops: float) -> np.ndarray:
     """The mean of a narrow average, which keeps borders sharp, and a wide one, which evens out patches."""
     narrow = diffuse(operator, values, hops)
     return (narrow + diffuse(operator, narrow, _WIDER * hops)) / 2
 
 
-def predictive_hops(operator: sp.csr_array, values: np.ndarray) -> int:
+def predictive_hops(operator: sp.csc_array, values: np.ndarray) -> int:
     """The number of hops at which the other spots best predict held-out ones.
 
     It is large where spots are noisy and domains wide, and 1 where spots are deep or layers thin.

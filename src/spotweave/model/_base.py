@@ -11,7 +11,17 @@ import numpy as np
 import pandas as pd
 
 from spotweave.data import Reference, Setup, Tissue, main_table, make_writable, parse_budget
-from spotweave.domains import Domains, Smoother, as_labels, check_key, check_request, find_domains, write_domains
+from spotweave.domains import (
+    Domains,
+    Smoother,
+    as_labels,
+    check_key,
+    check_request,
+    familiarity,
+    find_domains,
+    profile_agreement,
+    write_domains,
+)
 from spotweave.io import located_table
 from spotweave.spectral import View
 
@@ -251,7 +261,9 @@ class DomainModel(RegisteredModel):
             raise RuntimeError("The model has no domains yet. Call fit_domains() first.")
         if tissue.fingerprint == self._domain_params["fitted_on"]:
             return self._domains
-        return Domains.assign(self._domains.classifier, self._domain_input(tissue, latent, self._domain_params))
+        known = familiarity(self._with_views(tissue, latent), tissue.layout, self._smoother.anchors)
+        known *= profile_agreement(tissue.expression, self._references[0])
+        return Domains.assign(self._domains.classifier, self._domain_input(tissue, latent, self._domain_params), known)
 
     def predict(self, adata: Any = None, *, soft: bool = False, **keys: Any) -> pd.Series | pd.DataFrame:
         """The domain of each spot.

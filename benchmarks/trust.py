@@ -1,0 +1,90 @@
+"""Whether "auto", the confidence and predict can be trusted, on the annotated cases."""
+
+import numpy as np
+import pandas as pd
+from common import Case, parser, read_case, read_cases, score
+from scipy.optimize import linear_sum_assignment
+
+import spotweave as sw
+
+
+def errors(truth: pd.Series, labels: pd.Series) -> np.ndarray:
+    """Which spots are wrong once domains are matched one to one with the annotation."""
+    table = pd.crosstab(labels, truth)
+    rows, columns = linear_sum_assignment(table.to_numpy(), maximize=True)
+    return (
+        labels.astype(object).map(dict(zip(table.index[rows], table.columns[columns], strict=True)))
+        != truth.astype(object)
+    ).to_numpy()
+
+
+def check_case(case: Case, model: str) -> dict[str, object]:
+    """The K that "auto" picks, and the error rates of the surer and the less sure half of the spots."""
+    fitted = sw.tl.domains(case.adata, case.k, model=model, slice_key="slice")
+    known = case.truth.notna().to_numpy()
+    obs = case.adata.obs[known].reset_index(drop=True)
+    wrong = errors(case.truth[known].reset_index(drop=True), obs["domain"])
+    less, more = np.array_split(wrong[np.argsort(obs["domain_confidence"].to_numpy(), kind="stable")], 2)
+    return {
+        "case": case.name,
+        "k": case.k,
+        "auto": fitted.fit_domains("auto").predict().nunique(),
+        "error_surer": more.mean(),
+        "error_other": less.mean(),
+        "confidence": obs["domain_confidence"].mean(),
+        "accuracy": 1 - wrong.mean(),
+    }
+
+
+def leave_out(case: Case, model: str) -> list[dict[str, object]]:
+    """Each slice's ARI when it is among the training slices, and when it is only predicted."""
+    slices, rows = case.adata.obs["slice"], []
+    joint = sw.tl.domains(case.adata.copy(), case.k, model=model, slice_key="slice").predict()
+    for name in slices.cat.categories:
+        out = (slices == name).to_numpy()
+        fitted = sw.tl.domains(case.adata[~out].copy(), case.k, model=model, slice_key="slice")
+        predicted = fitted.predict(case.adata[out].copy())
+        scores = {"trained": score(case.truth[out], joint[out]), "left_out": score(case.truth[out], predicted)}
+        rows.append({"case": case.name, "slice": name} | scores)
+    return rows
+
+
+def private_domain(model: str, kind: str, seed: int) -> dict[str, object]:
+    """How much of a domain that only treated slices hold is found, and how much of the controls it takes."""
+    adata = sw.datasets.simulate(2500, n_slices=4, kind=kind, private_domain=True, seed=seed)
+    sw.tl.domains(adata, 5, model=model, slice_key="slice")
+    labels, inside = adata.obs["domain"], adata.obs["annotation"] == "region_4"
+    found = labels == labels[inside].mode()[0]
+    return {
+        "kind": kind,
+        "found": found[inside].mean(),
+        "in_controls": found[adata.obs["condition"] == "control"].mean(),
+    }
+
+
+def main() -> None:
+    """Print a table for each question."""
+    arguments = parser(__doc__)
+    arguments.add_argument("--model", default="spectral")
+    args = arguments.parse_args()
+
+    cases = pd.DataFrame([check_case(case, args.model) for case in read_cases(args.data)])
+    print(cases.round(3).to_string(index=False))
+    print(f"auto within 2 of K: {((cases['auto'] - cases['k']).abs() <= 2).mean():.0%} of cases")
+    print(cases.iloc[:, 3:].mean().round(3).to_string())
+    print(
+        f"surer half has at most half the errors in {(cases['error_surer'] <= cases['error_other'] / 2).sum()} cases\n"
+    )
+
+    joint = [case for case in read_cases(args.data) if case.joint] + [read_case(args.data, "dlpfc_pair.h5ad")]
+    slices = pd.DataFrame([row for case in joint for row in leave_out(case, args.model)])
+    slices["loss"] = slices["trained"] - slices["left_out"]
+    print(slices.round(3).to_string(index=False))
+    print(f"mean loss {slices['loss'].mean():.3f}; within 0.05 for {(slices['loss'] <= 0.05).sum()} of {len(slices)}\n")
+
+    private = pd.DataFrame([private_domain(args.model, kind, seed) for kind in ("spots", "cells") for seed in range(3)])
+    print(private.round(4).to_string(index=False))
+
+
+if __name__ == "__main__":
+    main()
