@@ -19,6 +19,7 @@ _BYTES_PER_ENTRY = 64  # A value and its index, and the copies that normalising 
 _ENTRIES_PER_ROW = 8  # What a row costs even when it is empty: its totals and its components.
 _MOST_ENTRIES = 2**20  # Larger chunks only fall out of the cache.
 _BLOCKS_AT_ONCE = 64
+_PATIENCE = 3  # Seconds before a loop shows its progress.
 
 
 def parse_budget(budget: int | str) -> int:
@@ -33,7 +34,7 @@ def parse_budget(budget: int | str) -> int:
 
 def progress(steps: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
     """Show a progress bar once a loop has run for long enough to need one."""
-    return tqdm(steps, desc=label, total=total, delay=3, leave=False)
+    return tqdm(steps, desc=label, total=total, delay=_PATIENCE, leave=False)
 
 
 def row_ranges(costs: np.ndarray, most: int) -> list[slice]:
@@ -120,21 +121,27 @@ class Matrix:
 
         blocks, borders = values.to_delayed(), np.cumsum([0, *values.chunks[0]])
         shared, run = dask.delayed(function, traverse=False), dask.delayed(_run_block)
-        # Results wait in memory until their round ends, so a round holds no more rows than the budget allows.
-        height = max(values.chunks[0]) * _ENTRIES_PER_ROW * _BYTES_PER_ENTRY
-        step = int(np.clip(self.budget // max(height, 1), CPU_COUNT, max(_BLOCKS_AT_ONCE, CPU_COUNT)))
+        budget = self.budget // CPU_COUNT
+        # Results, a few numbers for each row and each chunk's columns, wait in memory until their round ends.
+        height, width = max(values.chunks[0]), values.shape[1]
+        waiting = _BYTES_PER_ENTRY * (height * _ENTRIES_PER_ROW + width * (1 + height * width // _entries(budget)))
+        step = int(np.clip(self.budget // waiting, CPU_COUNT, max(_BLOCKS_AT_ONCE, CPU_COUNT)))
         for first in progress(range(0, len(blocks), step), label):
             tasks = [
-                run(shared, list(pieces), self.budget // CPU_COUNT, *(array[start:end] for array in per_row))
+                run(shared, list(pieces), budget, *(array[start:end] for array in per_row))
                 for pieces, (start, end) in zip(blocks[first : first + step], pairwise(borders[first:]), strict=False)
             ]
             for results in dask.compute(*tasks):
                 yield from results
 
 
+def _entries(budget: int) -> int:
+    return max(1, min(budget // _BYTES_PER_ENTRY, _MOST_ENTRIES))
+
+
 def _chunks(values: Any, budget: int) -> list[slice]:
     """Ranges of rows that each fit the budget, however unevenly the entries are spread over the rows."""
-    (n_rows, n_columns), most = values.shape, min(budget // _BYTES_PER_ENTRY, _MOST_ENTRIES)
+    (n_rows, n_columns), most = values.shape, _entries(budget)
     if getattr(values, "format", None) != "csr":
         step = max(1, most // (n_columns + _ENTRIES_PER_ROW))
         return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from spotweave.data import Layout, progress, spread
-from spotweave.graph import diffuse, local_graph, oriented_operator, principal_axes, spatial_graph, with_halo
+from spotweave.graph import diffuse, local_graph, oriented_operator, principal_axes, spatial_graph, subgraph, with_halo
 
 from ._batches import batch_shifts
 
@@ -15,6 +15,7 @@ _SOFTNESS = 0.5
 _NEIGHBORS = 12
 _SAMPLE, _TILE = 2**15, 2**11
 _BLOCK, _HALO = 2**17, 12
+_RIM = 4
 _MOST_HOPS = 200
 _GAIN, _LOSS = 2.0, 1.7
 _WIDER = 3
@@ -55,7 +56,10 @@ class Smoother:
         smoother = cls(shifts, anchors, centre, radius, np.eye(z.shape[1], dtype=np.float32), 0)
 
         rows = layout.sample(_SAMPLE, _TILE)
-        values, operator = smoother._prepare(z, layout, rows, shifts)
+        # With a rim, the spots at a tile's edge keep the neighbours that they have in the whole tissue.
+        spots = np.sort(with_halo(spatial_graph(layout), rows, _RIM))
+        graph = subgraph(local_graph(layout, spots, _NEIGHBORS), np.searchsorted(spots, rows))
+        values, operator = smoother._prepare(z, layout, rows, graph, shifts)
         # The square root keeps thin layers at a tissue's edge, which the best average for prediction blurs away.
         smoother.hops = _GAIN * predictive_hops(operator, values) ** 0.5 - _LOSS
         smooth = _two_scales(operator, values, smoother.hops)
@@ -67,21 +71,22 @@ class Smoother:
         shifts = batch_shifts(z, layout, self.anchors)[0] if new else self.shifts
         field = np.empty((len(z), self.axes.shape[1]), np.float32)
         n_blocks = -(-len(z) // _BLOCK)
+        # Averages forget what lies beyond a halo, so the wide graph and its weights need not outlive their block.
         for block in progress(range(n_blocks), "Smoothing"):
             rows = np.arange(block * len(z) // n_blocks, (block + 1) * len(z) // n_blocks)
             spots = np.sort(with_halo(spatial_graph(layout), rows, _HALO))
-            values, operator = self._prepare(z, layout, spots, shifts)
+            values, operator = self._prepare(z, layout, spots, local_graph(layout, spots, _NEIGHBORS), shifts)
             smooth = _two_scales(operator, values @ self.axes, smoothing * self.hops)
             field[rows] = smooth[np.searchsorted(spots, rows[0]) :][: len(rows)]
         return field
 
     def _prepare(
-        self, z: np.ndarray, layout: Layout, rows: np.ndarray, shifts: np.ndarray
+        self, z: np.ndarray, layout: Layout, rows: np.ndarray, graph: sp.csr_array, shifts: np.ndarray
     ) -> tuple[np.ndarray, sp.csc_array]:
         values = (z[rows] - (shifts + self.centre)[layout.batches[rows]]) / np.float32(self.radius)
         # With lengths evened out, no outlier cell or extreme domain outvotes its neighbours in an average.
         values /= np.sqrt(np.vecdot(values, values) + _SOFTNESS**2)[:, None]
-        return values, oriented_operator(local_graph(layout, rows, _NEIGHBORS), layout.xy[rows], values)
+        return values, oriented_operator(graph, layout.xy[rows], values)
 
 
 def _two_scales(operator: sp.csc_array, values: np.ndarray, hops: float) -> np.ndarray:

@@ -156,10 +156,12 @@ def _neighbour_covariance(x: sp.csr_array, graph: sp.csr_array, means: np.ndarra
         neighbours = x[edges.indices]
         around = _batch_sums(neighbours, neighbours.data, np.diff(edges.indptr))
         products += np.einsum("ij,ij->j", own.toarray(), around)
-    degrees = np.diff(graph.indptr).astype(np.float32)
-    weighted = _batch_sums(x, x.data * np.repeat(degrees, np.diff(x.indptr)), counts)
-    totals = np.add.reduceat(degrees, counts.cumsum() - counts)
-    return (products - (means * (weighted - means * totals[:, None] / 2)).sum(0)) / max(upper.nnz, 1)
+    members = sp.csr_array((np.ones(n_spots, np.float32), np.arange(n_spots), np.append(0, counts.cumsum())))
+    touches = members @ graph  # How many neighbours each spot has in each batch.
+    touched = x[touches.indices]
+    touched.data *= np.repeat(touches.data, np.diff(touched.indptr))
+    sums = _batch_sums(touched, touched.data, np.diff(touches.indptr))
+    return (products - (means * (sums - touches @ members.T @ means / 2)).sum(0)) / max(upper.nnz, 1)
 
 
 def _leading_axes(x: sp.csr_array, counts: np.ndarray, means: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
