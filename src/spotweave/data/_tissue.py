@@ -173,10 +173,13 @@ class Tissue:
 
     def counts(self, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:
         """Counts of the given spots. For data on disk, each call is one pass over the file."""
-        stored = self.layout.order[rows]
-        counts = self.expression.counts(stored)
+        return self.at_depths(self.expression.counts(self.layout.order[rows]), rows)
+
+    def at_depths(self, counts: sp.csr_array, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:
+        """Bring the stored counts of the given spots back to `depths`, in place."""
         if self.depths is not None:
-            counts.data *= np.repeat(self.depths[rows] / self.expression.sizes[stored], np.diff(counts.indptr))
+            factors = self.depths[rows] / self.expression.sizes[self.layout.order[rows]]
+            counts.data *= np.repeat(factors, np.diff(counts.indptr))
         return counts
 
     def normalized(self, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:

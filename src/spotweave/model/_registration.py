@@ -195,7 +195,6 @@ class RegisteredModel(BaseModelClass):
 
     convert_legacy_save = view_setup_args = load_registry = view_registry = to_device = _unsupported
     transfer_fields = get_anndata_manager = get_from_registry = data_registry = get_var_names = _unsupported
-    deregister_manager = update_setup_method_args = differential_abundance = setup_annbatch = _validate_anndata = (
-        _unsupported
-    )
+    deregister_manager = update_setup_method_args = differential_abundance = _unsupported
+    setup_annbatch = _validate_anndata = _unsupported
     device = "cpu"  # Whatever trained it, a model is held in NumPy arrays.

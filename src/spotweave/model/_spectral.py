@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spotweave.data import DEFAULT_BUDGET, Tissue
-from spotweave.spectral import Projection, Rates
+from spotweave.spectral import Projection, Rates, posterior_rates, rate_predictors
 
 from ._base import DomainModel
 
@@ -93,7 +93,8 @@ class Spectral(DomainModel):
     def _denoise(self, tissue: Tissue, latent: np.ndarray, rows: np.ndarray, genes: np.ndarray) -> np.ndarray:
         # The regression is fitted on request, which keeps train() quick and serves any gene.
         tissue.require_counts("denoising")
-        features = np.hstack([latent, self._field(tissue, latent)])
-        values = Rates.fit(tissue, features, genes).predict(features[rows], np.arange(len(genes)))
+        predictors = rate_predictors(latent, tissue.layout, len(self.fitted_["projection"]["genes"]))
+        rates = Rates.fit(tissue, predictors, genes)
+        values = posterior_rates(tissue, lambda spots: rates.predict(predictors[spots], slice(None)), rows, genes)
         values[:, ~tissue.expression.present[genes]] = np.nan
         return values

@@ -61,7 +61,9 @@ class Restriction:
         spots.uns.pop(part, None)
         model.annotate(key_added=part)
         parts, record = spots.obsm[f"{part}_probabilities"], spots.uns[part]
-        kept = self.labels.remove_categories(self.chosen).remove_unused_categories()
+        kept = self.labels.copy()
+        kept[inside] = np.nan
+        kept = kept.remove_unused_categories()
         names = [*kept.categories, *(f"{'-'.join(self.chosen)},{k}" for k in range(parts.shape[1]))]
         codes = kept.codes.astype(int)
         codes[inside] = len(kept.categories) + parts.argmax(1)

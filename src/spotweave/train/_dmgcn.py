@@ -161,7 +161,7 @@ def _gene_inputs(
 def _counts(tissue: Tissue, genes: np.ndarray) -> sp.csr_array:
     """Counts of some genes in canonical order, read a chunk at a time."""
     chunks = tissue.expression.matrix.map(partial(_select_genes, genes=genes, logged=tissue.expression.scale == "log"))
-    return sp.vstack(list(chunks), format="csr")[tissue.layout.order]
+    return tissue.at_depths(sp.vstack(list(chunks), format="csr")[tissue.layout.order])
 
 
 def _select_genes(chunk: sp.csr_array, genes: np.ndarray, logged: bool) -> sp.csr_array:
