@@ -98,11 +98,11 @@ def _insist(probabilities: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> 
 
 
 def _fill_empty_domains(probabilities: np.ndarray) -> None:
-    """Give a domain that won no spot the one that it came closest to winning. Only a K near the spots' number needs it."""
+    """Give a domain that won no spot the one that it came closest to winning, as a K near the spots' number needs."""
     labels = probabilities.argmax(1)
     sizes = np.bincount(labels, minlength=probabilities.shape[1])
     for domain in np.flatnonzero(sizes == 0):
-        spot = np.where(sizes[labels] > 1, probabilities[:, domain], -1).argmax(keepdims=True)
+        spot = np.where(sizes[labels] > 1, probabilities[:, domain], -1).argmax(0, keepdims=True)
         sizes[labels[spot]] -= 1
         labels[spot], sizes[domain] = domain, 1
         _insist(probabilities, spot, labels[spot])

@@ -1,7 +1,8 @@
 """Gaussian mixtures whose components share one covariance, many fitted at once.
 
 ``z`` is centred, shape (spots, dimensions). ``members`` is each spot's share in each component of each mixture,
-shape (mixtures, components, spots), so that one matrix product serves all mixtures. ``floor`` is added to the variances.
+shape (mixtures, components, spots), so that one matrix product serves all mixtures.
+``floor`` is added to the variances.
 """
 
 from typing import NamedTuple

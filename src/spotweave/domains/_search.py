@@ -27,7 +27,7 @@ def noise_floor(z: np.ndarray) -> float:
     return _FLOOR * float(np.median(z.var(0)))
 
 
-def search(z: np.ndarray, k: int, rng: np.random.Generator, *, n_starts: int = _STARTS) -> np.ndarray:
+def search(z: np.ndarray, k: int, rng: np.random.Generator, *, n_starts: int | None = None) -> np.ndarray:
     """The best few partitions into ``k`` domains, the best first, with matching domain numbers.
 
     Candidates start from k-means on few and on many leading dimensions, some with spare components that are then
@@ -48,7 +48,7 @@ def search(z: np.ndarray, k: int, rng: np.random.Generator, *, n_starts: int = _
     for width in _START_DIMENSIONS:
         view = np.ascontiguousarray(few[:, : round(width * max(1, k / 8))])
         for spare in _SPARE_COMPONENTS:
-            members = kmeans_starts(view / (view.std(0) + 1e-12) ** _WHITENING, k + spare, n_starts, rng)
+            members = kmeans_starts(view / (view.std(0) + 1e-12) ** _WHITENING, k + spare, n_starts or _STARTS, rng)
             starts.append(merge_down(few, fit_mixtures(view, members, _START_STEPS, floor), k, floor))
     members = posteriors(log_densities(z, *moments(few, np.concatenate(starts), floor).discriminants()))
     members = fit_mixtures(z, members, _STEPS, floor)

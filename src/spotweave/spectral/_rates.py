@@ -38,7 +38,7 @@ class Rates:
         slopes = whiten @ slopes.T
         return cls(slopes, intercepts - centre @ slopes, ceilings)
 
-    def predict(self, latent: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def predict(self, latent: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
         """Expected counts at the median library size, shape (spots, columns)."""
         logs = latent @ self.slopes[:, columns]
         logs += self.intercepts[columns]
