@@ -15,9 +15,10 @@ logger = logging.getLogger(__name__)
 VIEW_KINDS = ("protein", "chromatin", "counts", "proportions", "labels", "features")
 _KIND_BY_WORD = {
     "protein": r"prot(?![a-z])|protein|proteom|adt|antibod|cite|codex",
-    "chromatin": r"atac|chromatin|peak|chr\w+[:_-]\d+[_-]\d+",
+    "chromatin": r"atac|chromatin|peak",
     "counts": r"rna|gex|gene expression",
 }
+_PEAK_NAME = r"chr\w+[:_-]\d+[_-]\d+"
 _HEAD = 200
 _MOST_NUMBERED_LABELS = 100
 _LARGEST_NORMALIZED = 20
@@ -50,7 +51,7 @@ def view_kind(data: Any, name: str) -> str:
     sums_to_whole = totals.any() and any(np.allclose(totals[totals > 0], whole, rtol=0.01) for whole in (1, 100))
     if head.shape[1] > 1 and (sums_to_whole or re.search("abundance|proportion", name, re.IGNORECASE)):
         return "proportions"
-    clues = f"{assay} {name} {'' if names is None else names[0]}".lower()
+    clues = "peak" if names is not None and re.match(_PEAK_NAME, str(names[0])) else f"{assay} {name}".lower()
     named = (kind for kind, words in _KIND_BY_WORD.items() if re.search(f"(?<![a-z])(?:sc|sn)?(?:{words})", clues))
     kind = next(named, "counts" if name in getattr(data, "mod", ()) else "features")
     # Fractions mean that the user has normalised the view already, except in the large intensities of imaged protein.
