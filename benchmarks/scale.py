@@ -32,6 +32,7 @@ COLUMNS = {
     "cpu_seconds": "CPU seconds",
     "peak_gb": "Peak GB",
     "ari": "ARI",
+    "pas": "PAS",
 }
 # Each input: how to simulate it (None is the MERFISH data), and how many copies to lay side by side.
 CELLS = {"kind": "cells", "n_genes": 155, "n_domains": 8}
@@ -92,12 +93,16 @@ def run(path: Path, label: str, method: Callable[..., Any] = ours, *, lazy: bool
     """Measure a method after a small run that pays for its imports. The peak is that of the process's whole life."""
     method(sw.datasets.simulate(200), 5, 0, **options)
     adata = sw.read(path, lazy=lazy)
-    truth = adata.obs.pop("annotation")
-    labels, cost = measure(partial(method, **options), adata, truth.nunique(), 0)
+    truth = adata.obs.pop("annotation") if "annotation" in adata.obs else pd.Series(np.nan, adata.obs_names)
+    labels, cost = measure(partial(method, **options), adata, truth.nunique() or 8, 0)
     cost["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     row = {"run": label, "input": path.stem, "cells": adata.n_obs, "genes": adata.n_vars} | cost
+    if labels is not None and adata.n_obs < 200_000:
+        row["pas"] = sw.metrics.pas(adata.obsm["spatial"], labels, adata.obs["slice"])
     del adata
-    return row | {"ari": np.nan if labels is None else score(truth, labels)}
+    if labels is not None and truth.notna().any():
+        row["ari"] = score(truth, labels)
+    return dict.fromkeys(COLUMNS, np.nan) | row
 
 
 def run_capped(path: Path) -> Row:
@@ -147,9 +152,10 @@ def curve(inputs: Inputs) -> Iterator[Row]:
 
 
 def shapes(inputs: Inputs) -> Iterator[Row]:
-    """Many slices, many genes, and prediction."""
+    """Many slices, many genes, very few counts, and prediction."""
     for name in ("200 slices", "bins"):
         yield fresh(run, inputs[name], "Spectral")
+    yield fresh(run, inputs.data / "xenium_marrow.h5ad", "Spectral")
     yield fresh(run_predict, inputs["MERFISH x 60"], inputs["MERFISH"])
 
 
@@ -195,7 +201,8 @@ def batches(inputs: Inputs) -> Iterator[Row]:
 
 def markdown(results: pd.DataFrame) -> str:
     """The results as a table."""
-    formats = {"cells": ",d", "genes": ",d", "seconds": ".2f", "cpu_seconds": ".2f", "peak_gb": ".2f", "ari": ".3f"}
+    formats = {"cells": ",d", "genes": ",d", "seconds": ".2f", "cpu_seconds": ".2f", "peak_gb": ".2f"}
+    formats |= {"ari": ".3f", "pas": ".3f"}
     lines = [list(COLUMNS.values()), ["---:" if column in formats else "---" for column in COLUMNS]]
     for row in results.to_dict("records"):
         lines.append(["" if pd.isna(row[key]) else format(row[key], formats.get(key, "")) for key in COLUMNS])
