@@ -43,12 +43,11 @@ def main() -> None:
         print(f"The paper's preset\n{pd.DataFrame(rows).T.round(3).to_string()}", flush=True)
     if "default" in args.presets:
         runs = {}
-        for case in read_cases(args.data):
-            kind = "joint" if case.joint else "single"
-            runs |= {(kind, name, case.name): accuracy(case, args.seeds, change) for name, change in ABLATIONS.items()}
-            runs[kind, "untrained", case.name] = accuracy(case, args.seeds, {}, max_epochs=1, lr=1e-9)
-        means = pd.DataFrame(runs).T.groupby(level=[0, 1], sort=False).mean()
-        print(f"The defaults, mean over cases\n{means.round(3).to_string()}")
+        for case in (case for case in read_cases(args.data) if not case.joint):
+            runs |= {(name, case.name): accuracy(case, args.seeds, change) for name, change in ABLATIONS.items()}
+            runs["untrained", case.name] = accuracy(case, args.seeds, {}, max_epochs=1, lr=1e-9)
+        means = pd.DataFrame(runs).T.groupby(level=0, sort=False).mean()
+        print(f"The defaults, mean over single slices\n{means.round(3).to_string()}")
 
 
 if __name__ == "__main__":

@@ -52,8 +52,7 @@ def stagate(
     n_genes
         Variable genes to keep.
     n_neighbors
-        Spatial neighbours of each spot. None follows the authors: the 6 around a spot of a grid such as Visium's,
-        and otherwise 10, the middle of their range of 6 to 15.
+        Spatial neighbours of each spot. None means the 6 around a spot of a grid such as Visium's, and otherwise 10.
     max_epochs
         Steps of training, each on all spots.
     accelerator
