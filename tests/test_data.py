@@ -14,6 +14,7 @@ from spotweave.data import Expression, Layout, Setup, Tissue, resolve_slice_key,
 TISSUE = sw.datasets.simulate(200, n_genes=60, depth=150)
 COUNTS = TISSUE.X.toarray().astype(float)
 TOTALS = COUNTS.sum(1, keepdims=True)
+SHALLOW = np.random.default_rng(0).binomial(COUNTS.astype(int), 0.1)
 ROWS = np.arange(len(COUNTS))
 FACTORS = np.random.default_rng(0).lognormal(0, 0.3, TOTALS.shape)
 
@@ -45,9 +46,7 @@ def normalized(values, **options):
         pytest.param(np.log1p(COUNTS / TOTALS * 1e4), "log", id="scanpy"),
         pytest.param(np.log1p(COUNTS / TOTALS * 1e4).round(2)[:, :40], "log", id="rounded, with fewer genes"),
         pytest.param(np.log2(1 + COUNTS / TOTALS * 1e6), "log", id="log2 per million"),
-        pytest.param(
-            np.log2(1 + np.random.default_rng(0).binomial(COUNTS.astype(int), 0.1)), "log", id="log2 of shallow counts"
-        ),
+        pytest.param(np.log2(1 + SHALLOW), "log", id="log2 of shallow counts"),
         pytest.param(COUNTS - COUNTS.mean(0), "scaled", id="centred"),
     ],
 )

@@ -1,6 +1,7 @@
 """Inputs as people really have them. Every model passes these."""
 
 import random
+import tracemalloc
 
 import anndata as ad
 import numpy as np
@@ -357,3 +358,21 @@ def test_names_like_markup_stay_text(find, expected, adata, tmp_path):
     np.testing.assert_array_equal(find(adata), expected)
     adata.write_h5ad(tmp_path / "result.h5ad")
     pd.testing.assert_frame_equal(ad.read_h5ad(tmp_path / "result.h5ad").obs, adata.obs)
+
+
+@pytest.mark.usefixtures("expected")  # Imports are done by then.
+def test_memory_grows_with_the_counts_and_not_with_spots_times_genes(find, model_options):
+    def peak(n_bins):
+        rng = np.random.default_rng(0)
+        counts = sp.random(n_bins, 18_000, 1e-3, "csr", np.float32, rng=rng, data_rvs=np.ones)
+        adata = ad.AnnData(counts, obsm={"spatial": np.column_stack(np.divmod(np.arange(n_bins), 100))})
+        brief = model_options["train_kwargs"] and model_options["train_kwargs"] | {"max_epochs": 1}
+        tracemalloc.start()
+        try:
+            find(adata, train_kwargs=brief)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    # A float for each added bin and each of 2,000 chosen genes would take 8,000 bytes.
+    assert (peak(20_000) - peak(5000)) / 15_000 < 6000
