@@ -176,3 +176,19 @@ def test_comparison_matches_colours_to_the_annotation(adata):
     np.testing.assert_allclose(ari.lines[-1].get_xdata(), results.query("method == 'types' and not pooled")["ari"])
     assert len(sw.pl.comparison(adata, results, metrics=[])) == 12
     assert sw.pl.comparison(results, metrics="pas").get_xlabel() == "PAS (lower is better)"
+
+
+def test_plot_keeps_settings_that_the_backend_makes(adata, monkeypatch):
+    # A notebook's backend switches on "interactive" with the first figure, and shows no later one without it.
+    new_figure = plt.figure
+
+    def first_figure(*args, **kwargs):
+        figure = new_figure(*args, **kwargs)
+        plt.rcParams["interactive"] = True
+        return figure
+
+    monkeypatch.setattr(plt, "figure", first_figure)
+    with plt.rc_context({"interactive": False, "text.parse_math": True}):
+        sw.pl.hierarchy(adata)
+        assert plt.rcParams["interactive"]
+        assert plt.rcParams["text.parse_math"]

@@ -55,6 +55,8 @@ def report(
     The path of the page.
     """
     path = Path(path).expanduser()
+    # This loads the backend. A notebook's switches on "interactive", which leaving ioff() would otherwise undo.
+    plt.draw_if_interactive()
     with staged(path.parent, [path.name], overwrite=overwrite) as folder, plt.ioff(), warnings.catch_warnings():
         # Neither concerns the reader: spots are matched by position, and the text shows what a plot's font lacks.
         warnings.filterwarnings("ignore", "(Observation|Variable) names are not unique|Glyph .* missing")

@@ -24,8 +24,12 @@ def plain_text(plot: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(plot)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        with plt.rc_context({"text.parse_math": False}):
+        # Not rc_context: a notebook's first figure switches on "interactive", and undoing that hides all later ones.
+        previous, plt.rcParams["text.parse_math"] = plt.rcParams["text.parse_math"], False
+        try:
             return plot(*args, **kwargs)
+        finally:
+            plt.rcParams["text.parse_math"] = previous
 
     return wrapper
 
