@@ -237,7 +237,7 @@ def main() -> None:
     usual = [curve, shapes, disk, dask, banksy, graph]
     parts = {part.__name__: part for part in (*usual, neural, batches)}
     arguments = parser(__doc__)
-    arguments.add_argument("work", type=Path, help="folder for the generated inputs (9 GB) and the results")
+    arguments.add_argument("work", type=Path, help="folder for the generated inputs (8 GB) and the results")
     arguments.add_argument(
         "parts",
         nargs="*",

@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse as sp
 import zarr
 from dask.distributed import Client, get_task_stream
+from scipy.spatial import KDTree
 from sklearn.metrics import adjusted_rand_score
 
 import spotweave as sw
@@ -151,6 +152,16 @@ def test_smoothing_in_blocks_gives_the_same_domains(monkeypatch):
     whole = find(adata)
     monkeypatch.setattr(_smoothing, "_BLOCK", 1000)
     assert adjusted_rand_score(whole, find(adata)) > 0.99
+
+
+def test_very_sparse_cells_that_share_transcripts_give_coherent_domains(monkeypatch):
+    monkeypatch.setattr(_smoothing, "_SPOTS_PER_HOP", 1000)
+    adata = sw.datasets.simulate(6000, n_slices=1, kind="cells", depth=1.5)
+    xy = adata.obsm["spatial"]
+    adata.X = sum(adata.X[rows] for rows in KDTree(xy).query(xy, 5)[1].T)
+    coherent = sw.metrics.pas(xy, find(adata))
+    monkeypatch.setattr(_smoothing, "_WIDEST_FLOOR", 0)
+    assert coherent < 0.08 < sw.metrics.pas(xy, find(adata))
 
 
 def test_only_long_steps_show_progress(adata, capsys, monkeypatch):

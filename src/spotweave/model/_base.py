@@ -108,7 +108,9 @@ class DomainModel(RegisteredModel):
         layout, latent = tissue.layout, latent.astype(np.float32, copy=False)
         fits = [View.fit_transform(view, latent, layout) for view in tissue.views.values()]
         views, view_features = [view for view, _ in fits], np.hstack([latent[:, :0], *(values for _, values in fits)])
-        smoother, field = Smoother.fit(np.hstack([latent, view_features]) if views else latent, layout)
+        is_rna = tissue.expression.scale in ("counts", "log")
+        n_detected = float(tissue.expression.n_detected.sum() / len(layout)) if is_rna else np.inf
+        smoother, field = Smoother.fit(np.hstack([latent, view_features]) if views else latent, layout, n_detected)
         references = [tissue.expression.reference(gene_weights)] + [
             values.reference(view.projection.weights(len(values.names)))
             for values, view in zip(tissue.views.values(), views, strict=True)
