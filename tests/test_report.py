@@ -158,3 +158,15 @@ def test_refusals_write_nothing(result, tmp_path):
     with pytest.raises(FileExistsError, match="overwrite=True"):
         sw.report(result, tmp_path / "report.html")
     assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_stored_test_of_conditions_is_shown_until_the_labels_change(tmp_path):
+    adata = sw.datasets.simulate(100, n_slices=4, n_genes=20, private_domain=True)
+    adata.obs["condition"] = adata.obs["condition"].cat.rename_categories({"treated": "<drug>"})
+    test = sw.tl.composition(adata, "annotation", sample_key="slice", condition_key="condition").test
+    text = sw.report(adata, tmp_path / "with.html", key="annotation").read_text(encoding="utf-8")
+    assert text.count("<td>&lt;drug&gt;</td>") == len(test)
+    assert f'<td class="n">{test["pval_adj"].min():.2g}</td></tr>' in text
+    adata.obs["annotation"] = adata.obs["annotation"].array[::-1]
+    text = sw.report(adata, tmp_path / "without.html", key="annotation").read_text(encoding="utf-8")
+    assert "<h3>Conditions</h3>" not in text

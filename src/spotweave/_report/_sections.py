@@ -118,7 +118,7 @@ class Sections:
         return {"genes": genes, "picture": picture, "n_spots": len(rows)}
 
     def composition(self, cell_type_key: str | None) -> dict[str, Any]:
-        """Bars of the domains in each slice, and of the cell types in each domain."""
+        """Bars of the domains in each slice and of the cell types in each domain, and any stored test of conditions."""
         if cell_type_key is None and "cell_type" in self.adata.obs and self.key != "cell_type":
             cell_type_key = "cell_type"
         scratch, sample_key, type_key = self._scratch(slice(None)), f"{self.key} slice", None
@@ -132,6 +132,8 @@ class Sections:
             colors = {name: to_hex(color) for name, color in read_colors(self.adata, cell_type_key).items()}
             legend = {name: colors[name] for name in shares.cell_types.mean().nlargest(40).index}
             result |= {"types": _bars(shares.cell_types, colors), "legend": legend, "column": cell_type_key}
+        if (test := (self.labels.stored("composition") or {}).get("test")) is not None:
+            result["test"] = test.to_dict("records")
         return result
 
     def mixing(self) -> dict[str, Any] | None:
