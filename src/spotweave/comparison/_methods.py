@@ -75,7 +75,7 @@ def _has_options(entry: Any) -> bool:
 
 def _resolve(entry: Any, table: Any, keys: Mapping[str, Any]) -> Method:
     entry, options = entry if _has_options(entry) else (entry, {})
-    if getattr(entry, "__module__", "").startswith("spotweave.comparison."):
+    if str(getattr(entry, "__module__", "")).startswith("spotweave.comparison."):
         entry = entry.__name__
     if isinstance(entry, str) and entry in (*MODELS, *BASELINES):
         if entry in table.obs:

@@ -175,7 +175,7 @@ def denoised(
     owner = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
     for g, gene in enumerate(genes):
         row, both = axes[g * width : (g + 1) * width], {"measured": raw[:, g], "denoised": smooth[:, g]}
-        scale = {"vmin": 0, "vmax": max(np.quantile(values, 0.99) for values in both.values()) or 1, "cmap": "magma"}
+        scale = {"vmin": 0, "vmax": max(np.quantile(values, 0.99) for values in both.values()) or 1}
         for panel, ((i, piece), kind) in zip(row, product(enumerate(pieces), both), strict=True):
             draw_map(
                 panel, piece, both[kind][owner == i], f"{gene}, {kind}\n{piece.name}".strip(), None, **scale | kwargs
