@@ -67,7 +67,7 @@ def stagate(
     setup = check_inputs(adata, n_domains, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
     layout, module = _build(adata, setup, n_genes, n_neighbors, 0.0, seed)
     no_triplets = torch.zeros((3, 0), dtype=torch.long)
-    run = _TRAINING | {"accelerator": accelerator, "progress_bar": progress_bar}
+    run: dict[str, Any] = _TRAINING | {"accelerator": accelerator, "progress_bar": progress_bar}
     fit(module, lambda step, rng: no_triplets, max_epochs=max_epochs, seed=seed, **run)
     write_clusters(adata, _embedding(module)[layout.rank], n_domains, setup, key_added, seed, "mclust")
 
