@@ -155,3 +155,11 @@ def test_a_missing_extra_is_named(adata, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ImportError, match=r"spotweave\[histology\]"):
         sw.tl.image_features(adata, network=tmp_path)
+
+
+def test_summary_alone_is_that_of_squidpy(adata):
+    sw.tl.image_features(adata)
+    sw.tl.image_features(adata, features=["summary", "histogram"], key_added="squidpy")
+    ours, theirs = adata.obsm["histology"], adata.obsm["squidpy"].filter(like="summary")
+    assert list(ours) == list(theirs)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _FEATURES = ("summary", "histogram", "texture")
 _CROPS_PER_BATCH = 32
+_QUANTILES = (0.9, 0.5, 0.1)
 
 # From a padded RGB image, the (x, y) pixel at the centre of each crop, and the crops' radius, to a row for each crop.
 Describe = Callable[[np.ndarray, np.ndarray, int], pd.DataFrame]
@@ -67,7 +68,7 @@ def image_features(
     device
         Where the network runs, such as ``"cuda"``.
     n_jobs
-        Processes for squidpy's features.
+        Processes for the histogram and the texture.
     key_added
         The key in ``obsm``.
     """
@@ -90,6 +91,8 @@ def image_features(
     ]
 
     describe: Describe = partial(_squidpy_features, features=features, n_jobs=n_jobs)
+    if features == ["summary"]:
+        describe = _summary
     if network is not None:
         describe = _load_network(network, input_size, device)
     parts = []
@@ -166,6 +169,25 @@ def _as_rgb(image: np.ndarray) -> np.ndarray:
     return np.broadcast_to(image, (*image.shape[:2], 3))
 
 
+def _crop_batches(image: np.ndarray, centres: np.ndarray, radius: int) -> Iterator[np.ndarray]:
+    """The square around each centre, in batches of shape (crops, channels, side, side)."""
+    windows = np.lib.stride_tricks.sliding_window_view(image, (2 * radius + 1,) * 2, (0, 1))
+    for start in progress(range(0, len(centres), _CROPS_PER_BATCH), "Image features"):
+        x, y = (centres[start : start + _CROPS_PER_BATCH] - radius).T
+        yield windows[y, x]
+
+
+def _summary(image: np.ndarray, centres: np.ndarray, radius: int) -> pd.DataFrame:
+    """The same as squidpy's summary, which builds a container for each crop and so takes far longer than the fit."""
+    parts = [
+        np.stack([*np.quantile(crops, _QUANTILES, (2, 3)), crops.mean((2, 3)), crops.std((2, 3))], -1)
+        for crops in _crop_batches(image, centres, radius)
+    ]
+    statistics = [*(f"quantile-{q}" for q in _QUANTILES), "mean", "std"]
+    columns = [f"summary_ch-{channel}_{name}" for channel in range(3) for name in statistics]
+    return pd.DataFrame(np.concatenate(parts).reshape(len(centres), -1), columns=columns)
+
+
 def _squidpy_features(
     image: np.ndarray, centres: np.ndarray, radius: int, *, features: list[str], n_jobs: int
 ) -> pd.DataFrame:
@@ -211,10 +233,9 @@ def _load_network(name: str | os.PathLike[str], input_size: int, device: str) ->
 
     @torch.inference_mode()
     def describe(image: np.ndarray, centres: np.ndarray, radius: int) -> pd.DataFrame:
-        windows, parts = np.lib.stride_tricks.sliding_window_view(image, (2 * radius + 1,) * 2, (0, 1)), []
-        for start in progress(range(0, len(centres), _CROPS_PER_BATCH), "Image features"):
-            x, y = (centres[start : start + _CROPS_PER_BATCH] - radius).T
-            crops = torch.from_numpy(windows[y, x]).to(device) / 255
+        parts = []
+        for batch in _crop_batches(image, centres, radius):
+            crops = torch.from_numpy(batch).to(device) / 255
             crops = torch.nn.functional.interpolate(crops, input_size, mode="bilinear", antialias=True)
             # Not the pooler's output: a checkpoint made for classification leaves that layer random.
             hidden = model(pixel_values=(crops - mean) / std, **options).last_hidden_state
