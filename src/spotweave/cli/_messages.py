@@ -1,5 +1,6 @@
 """Errors and notices as single lines, in the terms of the command line."""
 
+import gc
 import logging
 import re
 import signal
@@ -31,6 +32,9 @@ class Command(click.Command):
         logger.addHandler(handler)
         # Job schedulers stop a run with SIGTERM, which would otherwise leave its scratch folder behind.
         on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # Importing the libraries makes millions of lasting objects, which the collector would scan again and again.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(20_000)
         try:
             with warnings.catch_warnings(action="default" if debug else "ignore"):
                 return super().invoke(ctx)
@@ -44,6 +48,7 @@ class Command(click.Command):
                 text = f"{type(error).__name__}: {text} (--debug shows where)."
             raise click.ClickException(self.reword(text)) from error
         finally:
+            gc.set_threshold(*thresholds)
             logger.removeHandler(handler)
             signal.signal(signal.SIGTERM, on_terminate or signal.SIG_DFL)
 
