@@ -188,10 +188,10 @@ def test_no_spreadsheet_finds_a_formula():
 
 
 def test_options_reach_the_model():
-    options = "--one-slice --no-correction --view cell_type --method kmeans --seed 4 --model-option n_latent=5"
+    options = "--one-slice --no-correction --view cell_type --method kmeans --seed 4 --model-option n_components=5"
     run(SAMPLE[:200], f"{options} --key-added niche")
     params = ad.read_h5ad("out/result.h5ad").uns["niche"]["params"]
-    assert (params["method"], params["seed"], params["n_latent"]) == ("kmeans", 4, 5)
+    assert (params["method"], params["seed"], params["n_components"]) == ("kmeans", 4, 5)
     assert "cell_type" in params["views"]
     assert not params["correct_batches"]
 

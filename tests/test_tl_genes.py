@@ -136,3 +136,10 @@ def test_stale_markers_are_not_reused(adata):
     sw.tl.markers(adata)
     adata.obs["domain"] = adata.obs["domain"].map({"a": "c", "c": "a", "L2/3": "L2/3"})
     assert list(sw.tl.enrich(adata, sets, n_genes=5)["domain"]) == ["c"]
+
+
+def test_markers_of_logs_to_base_two_are_those_of_the_counts(adata):
+    expected = sw.tl.markers(adata).groupby("group", observed=True).head(1)
+    adata.X = logged(adata.X) / np.log(2)
+    found = sw.tl.markers(adata).groupby("group", observed=True).head(1)
+    np.testing.assert_allclose(found["logfoldchanges"], expected["logfoldchanges"], rtol=1e-3)

@@ -94,7 +94,7 @@ def markers(
 
 def logged_spots(labels: Labels, measured: Expression, rows: np.ndarray) -> AnnData:
     """The labels of some spots, and the normalised logs of the detected genes, under unique names."""
-    if measured.matrix.n_rows != len(labels.values):
+    if len(measured.empty) != len(labels.values):
         raise ValueError("This modality does not hold all the MuData's spots. Keep the spots that all of them share.")
     detected = np.flatnonzero(measured.n_detected)
     obs = pd.DataFrame({labels.key: labels.values[rows]}, index=rows.astype(str))
