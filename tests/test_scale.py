@@ -155,7 +155,6 @@ def test_smoothing_in_blocks_gives_the_same_domains(monkeypatch):
 
 
 def test_very_sparse_cells_that_share_transcripts_give_coherent_domains(monkeypatch):
-    monkeypatch.setattr(_smoothing, "_SPOTS_PER_HOP", 1000)
     adata = sw.datasets.simulate(6000, n_slices=1, kind="cells", depth=1.5)
     xy = adata.obsm["spatial"]
     adata.X = sum(adata.X[rows] for rows in KDTree(xy).query(xy, 5)[1].T)

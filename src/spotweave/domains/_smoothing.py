@@ -18,7 +18,7 @@ _BLOCK, _HALO = 2**17, 12
 _RIM = 4
 _MOST_HOPS = 200
 _GAIN, _LOSS = 2.0, 1.7
-_POOLED_GENES, _WIDEST_FLOOR, _SPOTS_PER_HOP = 40, 6, 10_000
+_POOLED_GENES, _WIDEST_FLOOR = 40, 6
 _WIDER = 3
 _FOLDS, _HELD_OUT = 7, 3000
 
@@ -67,9 +67,8 @@ class Smoother:
         # The square root keeps thin layers at a tissue's edge, which the best average for prediction blurs away.
         smoother.hops = _GAIN * predictive_hops(operator, values) ** 0.5 - _LOSS
         # In cells of a few transcripts, those that spill over make the nearest cells the best predictors, and so small
-        # an average leaves specks. Such data get a wider one, as far as their slices have room for it.
-        room = len(z) / len(layout.slice_rows) / _SPOTS_PER_HOP
-        smoother.hops = max(smoother.hops, min(_POOLED_GENES / n_detected, _WIDEST_FLOOR, room))
+        # an average leaves specks. Such data get a wider one.
+        smoother.hops = max(smoother.hops, min(_POOLED_GENES / n_detected, _WIDEST_FLOOR))
         smooth = _two_scales(operator, values, smoother.hops)
         smoother.axes = principal_axes(smooth)[:, :_DIMENSIONS]
         return smoother, smooth @ smoother.axes if len(rows) == len(z) else smoother.transform(z, layout, new=False)

@@ -5,4 +5,4 @@ from ._posterior import posterior_rates, rate_predictors
 from ._projection import Projection
 from ._rates import Rates
 
-__all__ = ["Projection", "Rates", "posterior_rates", "rate_predictors", "View"]
+__all__ = ["Projection", "Rates", "View", "posterior_rates", "rate_predictors"]
