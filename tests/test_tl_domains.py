@@ -221,3 +221,44 @@ def test_cluster_names_what_is_wrong_with_an_embedding(adata, values, message):
         adata.obsm["z"] = values
     with pytest.raises(ValueError, match=message):
         sw.tl.cluster(adata, 3, use_rep="z")
+
+
+def test_a_split_uses_the_views_and_the_assay_of_the_first_run():
+    adata = sw.datasets.simulate(400, kind="cells")
+    sw.tl.domains(adata, 3, layer=False, views="cell_type")
+    split = sw.tl.domains(adata, 2, restrict_to="0", key_added="part")
+    assert (split.setup.layer, split.setup.views) == (False, {"cell_type": "labels"})
+    sw.tl.domains(adata, 3, expression="protein")
+    assert sw.tl.domains(adata, 2, restrict_to="0", key_added="part").setup.expression == "protein"
+
+
+def test_new_data_are_read_as_the_training_data_were():
+    adata = sw.datasets.simulate(300)
+    adata.layers["raw"] = adata.X.copy()
+    model = sw.tl.domains(adata, 3, layer="raw", expression="protein", slice_key=False, batch_key="slice")
+    new = sw.datasets.simulate(300)
+    model.annotate(new)
+    assert new.uns["domain"]["params"]["expression"] == "protein"
+    assert "slice_key" not in new.uns["domain"]["params"]
+
+
+def test_turning_batch_correction_off_for_a_new_slice_takes_effect_after_a_corrected_call():
+    adata = sw.datasets.simulate(400, batch_effect=0.6)
+    old, new = (adata[adata.obs["slice"] == name].copy() for name in ("slice_0", "slice_1"))
+    model = sw.tl.domains(old, 3)
+    corrected = model.get_latent_representation(new)
+    assert np.abs(corrected - model.get_latent_representation(new, batch_key=False)).max() > 0.05
+
+
+def test_baselines_and_relabel_leave_the_users_keys_alone():
+    adata = sw.datasets.simulate(200)
+    sw.tl.domains(adata, 3)
+    adata.obsm["X_harmony"], adata.obs["leiden"] = np.zeros((400, 2)), "mine"
+    for call in (sw.comparison.harmony, sw.comparison.leiden):
+        with pytest.raises(ValueError, match="not replaced"):
+            call(adata, 3)
+    with pytest.raises(ValueError, match="not replaced"):
+        sw.tl.relabel(adata, {"0": "a"}, key_added="leiden")
+    assert not adata.obsm["X_harmony"].any()
+    assert "X_leiden" not in adata.obsm
+    assert set(adata.obs["leiden"]) == {"mine"}

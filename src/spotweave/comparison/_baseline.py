@@ -6,14 +6,19 @@ import numpy as np
 
 from spotweave import tl
 from spotweave.data import Setup
-from spotweave.domains import check_request
+from spotweave.domains import check_key, check_request
 
 
-def check_inputs(adata: Any, n_domains: int, **keys: Any) -> Setup:
+def check_inputs(adata: Any, n_domains: int, key: str, seed: int, **keys: Any) -> Setup:
     """Make the quick checks, and fill in the defaults of the keys."""
     if hasattr(adata, "mod") or hasattr(adata, "tables"):
         raise TypeError("A baseline takes one AnnData, such as mdata['rna'] or sdata['table'].")
-    check_request(n_domains, "leiden", 1.0, adata.n_obs)
+    check_request(n_domains, "leiden", 1.0, adata.n_obs, seed)
+    check_key(adata, key)
+    if f"X_{key}" in adata.obsm and key not in adata.uns:
+        raise ValueError(
+            f"obsm['X_{key}'] holds no result of spotweave, so it is not replaced. Pass another key_added=."
+        )
     return Setup.resolve(adata, **keys)
 
 

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from ._baseline import check_inputs, write_clusters
-from ._preprocess import variable_genes
+from ._preprocess import published_input
 
 _MAX_SCALED = 10
 
@@ -48,7 +48,7 @@ def leiden(
     seed
         Seed of PCA and Leiden.
     """
-    setup = check_inputs(adata, n_domains, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
+    setup = check_inputs(adata, n_domains, key_added, seed, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
     components = _principal_components(adata, layer, n_genes, n_components, seed)
     write_clusters(adata, components, n_domains, setup, key_added, seed, "leiden")
 
@@ -78,7 +78,14 @@ def harmony(
         Seed of PCA, Harmony and Leiden.
     """
     setup = check_inputs(
-        adata, n_domains, layer=layer, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key
+        adata,
+        n_domains,
+        key_added,
+        seed,
+        layer=layer,
+        slice_key=slice_key,
+        batch_key=batch_key,
+        spatial_key=spatial_key,
     )
     components = _principal_components(adata, layer, n_genes, n_components, seed)
     if (batches := setup.codes(adata, setup.batch_key)).any():
@@ -89,7 +96,7 @@ def harmony(
 
 def _principal_components(adata: Any, layer: str | None, n_genes: int, n_components: int, seed: int) -> np.ndarray:
     """PCA of genes scaled to unit variance and cut off at 10. PCA centres implicitly, so the matrix stays sparse."""
-    values = variable_genes(adata, layer=layer, n_genes=n_genes, target_sum=None)
+    values = published_input(adata, layer=layer, n_genes=n_genes, target_sum=None)
     means, variances = mean_variance_axis(values, axis=0)
     spread = np.sqrt(np.where(variances > 0, variances, 1))
     values.data = np.minimum(values.data / spread[values.indices], (means / spread + _MAX_SCALED)[values.indices])

@@ -14,10 +14,13 @@ from spotweave.data import Expression, normalize
 _FEWEST_DETECTIONS = 10
 
 
-def variable_genes(
+def published_input(
     adata: Any, *, layer: str | None, n_genes: int, batch_key: str | None = None, target_sum: float | None = 1e4
 ) -> sp.csr_array:
-    """Spots x the `n_genes` most variable genes (Seurat v3), scaled to `target_sum` (None: the median) and logged."""
+    """Spots x the `n_genes` most variable genes (Seurat v3), scaled to `target_sum` (None: the median) and logged.
+
+    The ranking is scanpy's own on all spots, as in the baselines' papers, not the sampled one of our models.
+    """
     expression = Expression.from_anndata(adata, layer)
     if expression.scale == "scaled":
         raise ValueError(f"{expression.where} holds scaled values, and this baseline needs counts. Pass layer=.")

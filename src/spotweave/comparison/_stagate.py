@@ -12,7 +12,7 @@ from spotweave.module._stagate import AttentionAutoencoder
 from spotweave.train import fit, seeded
 
 from ._baseline import check_inputs, write_clusters
-from ._preprocess import variable_genes
+from ._preprocess import published_input
 
 _WIDTHS = 512, 30
 _TRAINING: dict[str, Any] = {"lr": 1e-3, "weight_decay": 1e-4, "max_grad_norm": 5.0}
@@ -64,7 +64,7 @@ def stagate(
     seed
         Seed of the network and the mixture.
     """
-    setup = check_inputs(adata, n_domains, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
+    setup = check_inputs(adata, n_domains, key_added, seed, layer=layer, slice_key=slice_key, spatial_key=spatial_key)
     layout, module = _build(adata, setup, n_genes, n_neighbors, 0.0, seed)
     no_triplets = torch.zeros((3, 0), dtype=torch.long)
     run: dict[str, Any] = _TRAINING | {"accelerator": accelerator, "progress_bar": progress_bar}
@@ -111,7 +111,14 @@ def staligner(
     if n_mutual < 1:
         raise ValueError(f"n_mutual must be at least 1, not {n_mutual}.")
     setup = check_inputs(
-        adata, n_domains, layer=layer, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key
+        adata,
+        n_domains,
+        key_added,
+        seed,
+        layer=layer,
+        slice_key=slice_key,
+        batch_key=batch_key,
+        spatial_key=spatial_key,
     )
     layout, module = _build(adata, setup, n_genes, n_neighbors, margin, seed)
     renewals = {max_epochs * index // _ROUNDS for index in range(_ROUNDS // 2, _ROUNDS)}
@@ -142,7 +149,7 @@ def aligning_triplets(embedding: np.ndarray, batches: np.ndarray, k: int, rng: n
 def _build(
     adata: Any, setup: Setup, n_genes: int, n_neighbors: int | None, margin: float, seed: int
 ) -> tuple[Layout, AttentionAutoencoder]:
-    values = variable_genes(adata, layer=setup.layer or None, n_genes=n_genes, batch_key=setup.batch_key)
+    values = published_input(adata, layer=setup.layer or None, n_genes=n_genes, batch_key=setup.batch_key)
     layout = Layout.read(adata, setup, values @ np.sin(np.arange(1.0, values.shape[1] + 1)))
     graph = mean_operator(spatial_graph(layout, _usual_neighbors(layout) if n_neighbors is None else n_neighbors))
     with seeded(seed):

@@ -43,6 +43,11 @@ def in_memory(view: Any) -> Any:
     return view.to_memory(copy=True) if view.isbacked else view.copy()
 
 
+def main_modality(data: Any) -> str:
+    """The modality of a MuData that holds the expression unless the user says otherwise: "rna", or else the first."""
+    return min(data.mod, key=lambda name: name.lower() != "rna")
+
+
 def main_table(data: Any, modality: str | None) -> Any:
     """The AnnData that holds the expression."""
     if not hasattr(data, "mod"):
@@ -82,7 +87,7 @@ class Setup:
         if data.n_obs == 0:
             raise ValueError("The data hold no spots. Check the filter that made them.")
         if hasattr(data, "mod"):
-            modality = modality or next((name for name in data.mod if name.lower() == "rna"), next(iter(data.mod)))
+            modality = modality or main_modality(data)
             views = [name for name in data.mod if name != modality] if views is None else views
             _check_paired(data)
         table = main_table(data, modality)
@@ -135,6 +140,11 @@ class Setup:
         own_batches = None if self.batch_key == self.slice_key else self.batch_key
         columns = {"slice_key": self.slice_key, "batch_key": own_batches, "group_key": self.group_key}
         options |= {name: key for name, key in columns.items() if key in data.obs or key in table.obs}
+        if self.slice_key is None and "batch_key" in options:
+            # The batches were sections of one volume, and their column must not be taken for slices now.
+            options["slice_key"] = False
+        if self.expression in _OTHER_ASSAYS:
+            options["expression"] = self.expression
         if not self.correct_batches:
             options["batch_key"] = False
         if self._find_graph(data) is not None:

@@ -63,7 +63,7 @@ def one_hot(labels: np.ndarray, k: int) -> np.ndarray:
 def fit_mixtures(
     z: np.ndarray, members: np.ndarray, steps: int, floor: float = 0, *, weighted: bool = False
 ) -> np.ndarray:
-    """Run EM until it rests. Components are equally likely a priori unless ``weighted``, which is mclust's EEE."""
+    """Run EM with equally likely components or, if ``weighted``, as mclust's EEE, which stops once it rests."""
     for _ in range(steps):
         fitted = moments(z, members, floor)
         slopes, intercepts = fitted.discriminants()

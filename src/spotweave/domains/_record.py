@@ -83,15 +83,16 @@ def _graphs(data: Any, layout: Layout) -> dict[str, sp.csr_matrix]:
     structure = connectivities.indices.copy(), connectivities.indptr.copy()
     distances = sp.csr_matrix((lengths, *structure), connectivities.shape)
     distances.eliminate_zeros()
-    prefixes = ["spotweave"]
-    theirs, ours = data.obsp.get("spatial_connectivities"), data.obsp.get("spotweave_connectivities")
-    if theirs is None:
-        free = "spatial_distances" not in data.obsp
-    else:
-        free = (
+    graphs = {"connectivities": connectivities, "distances": distances}
+
+    def is_free(name: str) -> bool:
+        theirs, ours = data.obsp.get(f"spatial_{name}"), data.obsp.get(f"spotweave_{name}")
+        if theirs is None:
+            return True
+        return (
             "spatial_neighbors" not in data.uns and ours is not None and (theirs is ours or not (theirs != ours).sum())
         )
-    if free:
-        prefixes.append("spatial")
-    graphs = {"connectivities": connectivities, "distances": distances}
+
+    both_or_neither = ("spatial_connectivities" in data.obsp) == ("spatial_distances" in data.obsp)
+    prefixes = ["spotweave", "spatial"] if both_or_neither and all(map(is_free, graphs)) else ["spotweave"]
     return {f"{prefix}_{name}": graph for prefix in prefixes for name, graph in graphs.items()}

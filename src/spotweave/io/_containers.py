@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse as sp
 from anndata import AnnData
 
-from spotweave.data import resolve_table
+from spotweave.data import main_modality, resolve_table
 
 _WIDEST_FRAME = 1000
 
@@ -33,7 +33,7 @@ def located_table(data: Any, table_key: str | None) -> Any:
 
 def split_modalities(mdata: Any) -> tuple[str, AnnData, dict[str, AnnData]]:
     """The name of the RNA modality, that modality with the MuData's own annotations, and the other modalities."""
-    name = next((key for key in mdata.mod if key.lower() == "rna"), next(iter(mdata.mod)))
+    name = main_modality(mdata)
     for key, table in mdata.mod.items():
         if not table.obs_names.equals(mdata.obs_names):
             raise ValueError(f"The modality {key!r} holds other spots than the rest. Keep the spots that all share.")

@@ -72,7 +72,7 @@ class DomainModel(RegisteredModel):
         self._fingerprint = ""
         self._latent = self._view_features = np.empty((0, 0), np.float32)
         self._smoother: Smoother
-        self._fields: dict[tuple[str, float], np.ndarray] = {}
+        self._fields: dict[tuple[str, bool, float], np.ndarray] = {}
         self._domains: Domains | None = None
         self._domain_params: dict[str, Any] = {}
         self._model_summary_string = f"{type(self).__name__} model with {options}"
@@ -94,6 +94,9 @@ class DomainModel(RegisteredModel):
     def _denoised_genes(self) -> np.ndarray:
         """Positions, among the expression's columns, of the genes that `_denoise` can give."""
         return np.flatnonzero(self._references[0].weights)
+
+    def _require_trained(self) -> None:
+        self._check_if_trained(warn=False, message="Train the model first, with train().")
 
     def _read_training_data(self) -> Tissue:
         """Check and read the data as they are now."""
@@ -119,14 +122,14 @@ class DomainModel(RegisteredModel):
         self._fingerprint, self._tissue, self._references = tissue.fingerprint, tissue, references
         self._latent, self.fitted_, self.history_ = latent, fitted, history
         self._views, self._view_features = views, view_features
-        self._smoother, self._fields = smoother, {(tissue.fingerprint, 1.0): field}
+        self._smoother, self._fields = smoother, {(tissue.fingerprint, layout.correct_batches, 1.0): field}
         self._domains, self.is_trained_ = None, True
 
     def _embedded(
         self, adata: Any = None, table_key: str | None = None, **keys: Any
     ) -> tuple[Any, Setup, Tissue, np.ndarray]:
         """The data, their keys, the checked tissue and its embedding. Training spots keep their trained embedding."""
-        self._check_if_trained(warn=False, message="Train the model first, with train().")
+        self._require_trained()
         data = self._own_data() if adata is None else located_table(adata, table_key)
         if unknown := sorted(set(keys) - set(asdict(self.setup))):
             raise TypeError(f"{unknown} are not among the keywords of setup_anndata.")
@@ -152,7 +155,8 @@ class DomainModel(RegisteredModel):
 
     def _field(self, tissue: Tissue, latent: np.ndarray, smoothing: float = 1.0) -> np.ndarray:
         """The smooth field that the search divides. The trained one and the last are kept, to make another K quick."""
-        key, trained = (tissue.fingerprint, smoothing), (self._fingerprint, 1.0)
+        key = tissue.fingerprint, tissue.layout.correct_batches, smoothing
+        trained = self._fingerprint, self.setup.correct_batches, 1.0
         if key not in self._fields:
             self._fields = {trained: self._fields[trained]} if trained in self._fields else {}
             z, new = self._with_views(tissue, latent), tissue.fingerprint != self._fingerprint
@@ -170,7 +174,7 @@ class DomainModel(RegisteredModel):
 
     def get_view_weights(self) -> pd.Series:
         """Each view's weight: 0 if it shows no spatial pattern, and at most 1, the weight of the expression."""
-        self._check_if_trained(warn=False, message="Train the model first, with train().")
+        self._require_trained()
         in_place_of_expression = [1.0] if self.setup.layer is False else []
         weights = in_place_of_expression + [view.weight for view in self._views]
         return pd.Series(weights, list(self.setup.views), float, "weight")

@@ -72,7 +72,7 @@ class Spectral(DomainModel):
 
     def get_gene_embedding(self) -> pd.DataFrame:
         """The loading of each gene that is used on each dimension of the embedding."""
-        self._check_if_trained(warn=False, message="Train the model first, with train().")
+        self._require_trained()
         projection = Projection(**self.fitted_["projection"])
         return self._gene_frame(projection.axes @ self._smoother.axes[: projection.axes.shape[1]], projection.genes)
 

@@ -175,7 +175,7 @@ class STHGCL(DomainModel):
 
     def get_gene_embedding(self) -> pd.DataFrame:
         """The embedding of each gene in the graph, shape (genes, dimensions), in the space of the spots'."""
-        self._check_if_trained(warn=False, message="Train the model first, with train().")
+        self._require_trained()
         return self._gene_frame(self.fitted_["gene_vectors"][0].copy(), self.fitted_["genes"])
 
     def _embed(self, tissue: Tissue) -> np.ndarray:

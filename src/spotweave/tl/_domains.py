@@ -92,7 +92,8 @@ def domains(
         raise ValueError(f"model must be one of {list(MODELS)}, not {model!r}.")
     table = located_table(data, table_key)
     check_key(table, key_added)
-    keys = {"layer": layer, "slice_key": slice_key, "batch_key": batch_key, "group_key": group_key}
+    keys: dict[str, Any] = {"views": views}
+    keys |= {"layer": layer, "slice_key": slice_key, "batch_key": batch_key, "group_key": group_key}
     keys |= {"spatial_key": spatial_key, "graph_key": graph_key, "expression": expression, "modality": modality}
     restriction, spots = None if restrict_to is None else Restriction(table, restrict_to), table
     if restriction is not None:
@@ -103,7 +104,7 @@ def domains(
 
     options = ({} if memory_budget is None else {"memory_budget": memory_budget}) | dict(model_kwargs or {})
     model_class = getattr(spotweave.model, MODELS[model.lower()])
-    fitted = model_class.from_data(spots, keys | {"views": views}, options)
+    fitted = model_class.from_data(spots, keys, options)
     fitted.train(**{"seed": seed, **(train_kwargs or {})})
     fitted.fit_domains(n_domains, method=method, smoothing=smoothing, seed=seed)
     if restriction is None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from spotweave.data import Expression, Setup, main_table, resolve_slice_key, resolve_table
+from spotweave.data import Expression, Setup, main_modality, main_table, resolve_slice_key, resolve_table
 
 _EMBEDDINGS = ("X_spectral", "X_sthgcl", "X_dmgcn", "X_pca")
 _FEWEST_SAMPLED = 200
@@ -50,8 +50,8 @@ class Settings:
 
     def modality(self, given: str | None = None) -> str | None:
         """A MuData's modality of expression: the given one, the recorded one, "rna" or the first."""
-        names = sorted(getattr(self.table, "mod", ()), key=lambda name: name.lower() != "rna")
-        return given or self.params.get("modality") or next(iter(names), None)
+        usual = main_modality(self.table) if hasattr(self.table, "mod") else None
+        return given or self.params.get("modality") or usual
 
     def slice_key(self, given: str | Literal[False] | None = None) -> str | None:
         """The column of slices: the given one, the recorded one, or a detected one where nothing is recorded."""

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from spotweave.domains import check_key
+
 from ._labels import Labels, read_colors, read_column
 
 logger = logging.getLogger(__name__)
@@ -46,6 +48,8 @@ def relabel(
     """
     labels = Labels(data, key, table_key)
     table, target = labels.table, key_added or key
+    if target != key:
+        check_key(table, target)
     old = read_column(table, key)
     renames = {str(name): new for name, new in mapping.items()}
     if unknown := sorted(set(renames) - set(old.categories)):

@@ -1,5 +1,6 @@
 """Splitting chosen domains further, and putting the parts back among the rest."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,16 @@ class Restriction:
         recorded, keys = self.settings.params, dict(keys)
         # Slices are sought among all spots, since the chosen ones may lie in only one.
         keys["slice_key"] = self.settings.slice_key(keys["slice_key"]) or False
-        for name in ("layer", "group_key", "graph_key", "modality"):
+        # The scale of RNA is detected afresh, since users often normalise X in place after finding domains.
+        if keys["expression"] is None and recorded.get("expression") in ("protein", "chromatin"):
+            keys["expression"] = recorded["expression"]
+        if keys["views"] is None and "views" in recorded:
+            keys["views"] = dict(re.findall(r"(.+?) \((\w+)\)(?:, |$)", recorded["views"]))
+        if keys["layer"] is None and "layer" in recorded:
+            keys["layer"] = recorded["layer"] or False
+        for name in ("group_key", "graph_key", "modality"):
             if keys[name] is None:
-                keys[name] = recorded.get(name) or None
+                keys[name] = recorded.get(name)
         if keys["batch_key"] is None and recorded.get("batch_key") != recorded.get("slice_key"):
             keys["batch_key"] = recorded.get("batch_key", False)
         if keys["spatial_key"] == "spatial":
