@@ -20,8 +20,8 @@ def centred(z: np.ndarray, layout: object, anchors: object = None) -> tuple[np.n
 SMOOTHING, SEARCH, PROJECTION = "domains._smoothing.", "domains._search.", "spectral._projection."
 VARIANTS = {
     "default": {},
-    "no smoothing": {SMOOTHING + "_GAIN": 0, SMOOTHING + "_LOSS": 0},
-    "fixed smoothing (3 hops)": {SMOOTHING + "_GAIN": 0, SMOOTHING + "_LOSS": -3},
+    "no smoothing": {SMOOTHING + "_GAIN": 0, SMOOTHING + "_LOSS": 0, SMOOTHING + "_WIDEST_FLOOR": 0},
+    "fixed smoothing (3 hops)": {SMOOTHING + "_GAIN": 0, SMOOTHING + "_LOSS": -3, SMOOTHING + "_WIDEST_FLOOR": 0},
     "no grain (plain average)": {"graph._diffusion._SHARPNESS": 0},
     "one scale": {SMOOTHING + "_WIDER": 0},
     "lengths not evened out": {SMOOTHING + "_SOFTNESS": 1000},

@@ -80,7 +80,8 @@ def test_tissue_that_training_lacked_is_unfamiliar():
     assert np.median(known[~novel]) == 1
 
 
-def test_a_small_nucleus_beats_a_cut_through_smoothed_noise():
-    adata = sw.datasets.simulate(1000, n_slices=1, n_domains=2, seed=2)
+@pytest.mark.parametrize(("n_spots", "n_slices", "seed"), [(1000, 1, 2), (600, 2, 0)])
+def test_a_small_nucleus_beats_a_cut_through_smoothed_noise_or_between_slices(n_spots, n_slices, seed):
+    adata = sw.datasets.simulate(n_spots, n_slices=n_slices, n_domains=2, seed=seed)
     sw.tl.domains(adata, 2)
     assert adjusted_rand_score(adata.obs["annotation"], adata.obs["domain"]) > 0.7

@@ -10,6 +10,8 @@ _ANCHORS = 1200
 _PROBE_HOPS = 6
 _PROBES_AT_ONCE = 1500
 _MOST_ROUNDS = 20
+_MEAN_SPOTS = 20_000
+_SAME_TISSUE = (0.1, 0.2)
 _TOLERANCE = 0.01
 
 
@@ -18,7 +20,8 @@ def batch_shifts(z: np.ndarray, layout: Layout, anchors: np.ndarray | None = Non
 
     Each batch is probed by local averages at evenly spread spots. A batch moves by the mean difference between its
     probes and their soft mutual nearest neighbours in the other batches, until it rests. A domain that one side
-    lacks has no mutual neighbours, so it neither moves the batch nor is pulled onto another domain.
+    lacks has no mutual neighbours, so it neither moves the batch nor is pulled onto another domain. If the
+    batch's mean then lies near the others', it holds the same tissue, and is moved the rest of the way.
 
     Parameters
     ----------
@@ -40,14 +43,22 @@ def batch_shifts(z: np.ndarray, layout: Layout, anchors: np.ndarray | None = Non
     own = np.split(probes, np.cumsum([len(part) for part in rows])[:-1])
     pool = spread(len(probes), _ANCHORS)
     probes, batches = probes[pool], batches[pool]
-    moving = np.full(n_batches, layout.correct_batches and (anchors is not None or n_batches > 1))
-    least_step = _TOLERANCE * np.sqrt(np.mean([part.var(0).sum() for part in own]))
+    correct = layout.correct_batches and (anchors is not None or n_batches > 1)
+    moving = np.full(n_batches, correct)
+    scatter = np.sqrt(np.mean([part.var(0).sum() for part in own])) + 1e-30
     for _ in progress(range(_MOST_ROUNDS), "Aligning batches"):
         for batch in np.flatnonzero(moving):
             others = (probes - shifts[batches])[batches != batch] if anchors is None else anchors
             step = _mutual_difference(own[batch] - shifts[batch], others)
             shifts[batch] += step
-            moving[batch] = np.linalg.norm(step) > least_step
+            moving[batch] = np.linalg.norm(step) > _TOLERANCE * scatter
+    if correct:
+        # Where a batch holds the same tissue as the rest, its mean is the more exact estimate of its shift.
+        means = np.array([z[rows].mean(0) for rows in layout.batch_rows(_MEAN_SPOTS)])
+        gaps = means - shifts
+        gaps -= gaps[batches].mean(0) if anchors is None else anchors.mean(0)
+        distances = np.linalg.norm(gaps, axis=1, keepdims=True) / scatter
+        shifts += gaps * np.interp(distances, _SAME_TISSUE, (1, 0))
     if anchors is None:
         shifts -= shifts[batches].mean(0)
     return shifts, probes - shifts[batches]

@@ -19,7 +19,7 @@ _RIM = 4
 _MOST_HOPS = 200
 _GAIN, _LOSS = 2.0, 1.7
 _POOLED_GENES, _WIDEST_FLOOR = 40, 6
-_WIDER = 3
+_WIDER, _WIDE_SHARE = 3, 0.3
 _FOLDS, _HELD_OUT = 7, 3000
 
 
@@ -97,9 +97,9 @@ class Smoother:
 
 
 def _two_scales(operator: sp.csc_array, values: np.ndarray, hops: float) -> np.ndarray:
-    """The mean of a narrow average, which keeps borders sharp, and a wide one, which evens out patches."""
+    """A blend of a narrow average, which keeps borders sharp, and a wide one, which evens out patches."""
     narrow = diffuse(operator, values, hops)
-    return (narrow + diffuse(operator, narrow, _WIDER * hops)) / 2
+    return (1 - _WIDE_SHARE) * narrow + _WIDE_SHARE * diffuse(operator, narrow, _WIDER * hops)
 
 
 def predictive_hops(operator: sp.csc_array, values: np.ndarray) -> int:
