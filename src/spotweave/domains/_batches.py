@@ -52,16 +52,18 @@ def batch_shifts(z: np.ndarray, layout: Layout, anchors: np.ndarray | None = Non
             step = _mutual_difference(own[batch] - shifts[batch], others)
             shifts[batch] += step
             moving[batch] = np.linalg.norm(step) > _TOLERANCE * scatter
+    means = np.array([z[rows].mean(0) for rows in layout.batch_rows(_MEAN_SPOTS)])
     if correct:
         # Where a batch holds the same tissue as the rest, its mean is the more exact estimate of its shift.
-        means = np.array([z[rows].mean(0) for rows in layout.batch_rows(_MEAN_SPOTS)])
         gaps = means - shifts
         gaps -= gaps[batches].mean(0) if anchors is None else anchors.mean(0)
         distances = np.linalg.norm(gaps, axis=1, keepdims=True) / scatter
         shifts += gaps * np.interp(distances, _SAME_TISSUE, (1, 0))
     if anchors is None:
         shifts -= shifts[batches].mean(0)
-    return shifts, probes - shifts[batches]
+    # The anchors carry the exact mean rather than their sample's, for new batches to be compared with.
+    corrected = probes - shifts[batches]
+    return shifts, corrected + ((means - shifts)[batches] - corrected).mean(0)
 
 
 def _local_means(z: np.ndarray, layout: Layout, rows: np.ndarray) -> np.ndarray:
