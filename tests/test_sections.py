@@ -1,12 +1,13 @@
 """Sections that share one set of coordinates, fields of view, and piles of cells."""
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.cluster import KMeans
 
 import spotweave as sw
-from spotweave.data import Layout
+from spotweave.data import Layout, Setup, Tissue, check_sections
 from spotweave.graph import spatial_graph
 
 
@@ -49,6 +50,71 @@ def test_sections_that_overlap_in_part_are_found(shift):
     adata.obsm["spatial"][sections == "slice_1", 0] += shift * np.ptp(adata.obsm["spatial"][:, 0])
     with pytest.raises(ValueError, match="slice_key='mouse'"):
         sw.tl.domains(adata, 5)
+
+
+def at_a_rim(kind, n_spots, shift):
+    """Two sections in obs["mouse"], of which the second is moved along x by a share of its width."""
+    adata = sw.datasets.simulate(n_spots, n_slices=2, kind=kind)
+    adata.obs = pd.DataFrame({"mouse": adata.obs["slice"]})
+    first, second = np.split(adata.obsm["spatial"], 2)
+    first -= first.mean(0)
+    second -= second.mean(0)
+    second[:, 0] += shift * np.ptp(second[:, 0])
+    return adata
+
+
+def check(adata):
+    """Test for sections without fitting a model."""
+    setup = Setup.resolve(adata)
+    tissue = Tissue.read(adata, setup, 2**30)
+    check_sections(adata, setup, tissue.layout, tissue.expression.normalized)
+
+
+def test_sections_that_share_only_a_corner_are_found():
+    adata = at_a_rim("cells", 20_000, 0.8)
+    with pytest.raises(ValueError, match="slice_key='mouse'"):
+        check(adata)
+    del adata.obs["mouse"]
+    with pytest.raises(ValueError, match="follow each other in the rows"):
+        check(adata)
+
+
+def test_grids_that_share_a_thin_rim_are_found_in_any_order_of_the_rows():
+    adata = sw.datasets.simulate(40_000, n_slices=2, n_genes=50)
+    adata.obs = pd.DataFrame({"mouse": adata.obs["slice"]})
+    # The simulated grid has 187 columns. The second lies upside down, on the last four columns of the first.
+    row, column = np.divmod(np.arange(40_000), 187)
+    grid = np.column_stack([column, row])
+    adata.obsm["spatial"] = np.vstack([grid, grid * [1, -1] + [183.1, row.max()]])
+    with pytest.raises(ValueError, match="slice_key='mouse'"):
+        check(shuffled(adata))
+
+
+def test_sections_side_by_side_are_not_refused():
+    check(at_a_rim("cells", 10_000, 1.1))
+
+
+@pytest.mark.parametrize("kind", ["cells", "spots"])
+@pytest.mark.parametrize("seam", [0, 0.01, 0.02])
+def test_fields_of_view_that_abut_or_share_a_seam_are_no_sections(kind, seam):
+    slide = sw.datasets.simulate(16_000, n_slices=1, n_genes=100, kind=kind)
+    xy = slide.obsm["spatial"] - slide.obsm["spatial"].min(0)
+    xy /= xy.max()
+    fields = {}
+    for corner in np.ndindex(3, 3):
+        start = np.array(corner) / 3
+        inside = (xy >= start) & (xy < start + 1 / 3 + seam)
+        fields[str(corner)] = slide[inside.all(1)]
+    adata = ad.concat(fields, label="position", index_unique="-")
+    adata.obsm["spatial"] += np.random.default_rng(0).normal(0, 5, (adata.n_obs, 2))
+    check(adata)
+
+
+def test_regions_whose_cells_mingle_at_the_borders_are_no_sections():
+    adata = sw.datasets.simulate(20_000, n_slices=1, n_genes=100)
+    adata.obsm["spatial"] += np.random.default_rng(0).normal(0, 300, (adata.n_obs, 2))
+    adata.obs["compartment"] = adata.obs["annotation"].cat.codes % 2
+    check(shuffled(adata))
 
 
 def test_a_column_of_numbers_is_found():

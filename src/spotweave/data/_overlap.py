@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from scipy.spatial import KDTree
 
@@ -22,6 +23,9 @@ _SPACING_RANK = 6  # The local spacing is the distance to this neighbour.
 _N_OWN_NEIGHBORS = 5
 _N_FEATURES = 300
 _PATCH_SIZE = 64
+_PROBES = np.array([0, 13, 27, 36, 50, 63])  # Places in a patch, at uneven steps so as to keep step with no grid.
+_FEWEST_CHANGES = 14  # In a patch. A border gives about 5, and two sections of equal density give 32.
+_MOST_PATCHES = 96
 _FEWEST_PAIRS = 60
 _TOUCHING = 0.15  # As a share of the local spacing.
 
@@ -52,6 +56,11 @@ class Likeness(NamedTuple):
     def gains_by_parting(self) -> bool:
         """Whether the groups hide the tissue's pattern. Cell types carry that pattern, so parting them weakens it."""
         return self.within > 1.3 * self.ungrouped
+
+    @property
+    def survives_parting(self) -> bool:
+        """Whether each group holds a pattern of its own. Regions and small fields lose it along with their means."""
+        return self.within > 0.8 * self.ungrouped
 
 
 @dataclass(frozen=True)
@@ -103,13 +112,16 @@ class SpotSample:
         _, neighbors = self._nearest
         return float(np.mean(groups[neighbors[:, 0]] != groups))
 
-    def interleaves(self, groups: np.ndarray) -> bool:
-        """Whether the groups share some area. Regions that only meet mix less among near spots than among far."""
+    def interleaves(self, groups: np.ndarray, share: float = 0.85) -> bool:
+        """Whether the groups share some area, so that near spots mix at least ``share`` as often as far ones.
+
+        For regions that only meet, that share is about a third.
+        """
         _, neighbors = self._nearest
         spots = _where_groups_meet(groups)
         nearest_differs = np.sum(groups[neighbors[spots, 0]] != groups[spots])
         farthest_differs = np.sum(groups[neighbors[spots, -1]] != groups[spots])
-        return bool(nearest_differs > max(_FEWEST_PAIRS, 0.1 * len(spots), 0.85 * farthest_differs))
+        return bool(nearest_differs > max(_FEWEST_PAIRS, 0.1 * len(spots), share * farthest_differs))
 
     def keeps_spots_apart(self, groups: np.ndarray) -> bool:
         """Whether, where groups meet, spots touch far more rarely than points at random, as those of one plane must."""
@@ -132,6 +144,15 @@ class SpotSample:
         own_distances, _ = _nearest_within(self.xy, groups, 1)
         closest = self._closest(groups)
         return bool(np.median(distances[closest, 0]) < 0.5 * np.median(own_distances[closest, 0]))
+
+    def holds_copies(self, groups: np.ndarray) -> bool:
+        """Whether the closest spots of different groups are so alike that they are one cell, recorded twice."""
+        _, neighbors = self._nearest
+        closest = self._closest(groups)
+        partners = neighbors[closest, 0]
+        crosses = groups[partners] != groups[closest]
+        products = np.vecdot(self._directions[closest], self._directions[partners])
+        return bool(np.sum(products[crosses] > 0.9) > 0.5 * np.sum(crosses))
 
     def _closest(self, groups: np.ndarray) -> np.ndarray:
         """Where groups meet, the spots that come closest to another: a twentieth, or more in a small overlap."""
@@ -158,6 +179,38 @@ class SpotSample:
         """Whether each group is a run or two of the user's rows, as files that were joined are."""
         n_runs = 1 + np.count_nonzero(np.diff(groups[np.argsort(self.rows)]))
         return bool(n_runs <= 2 * (groups.max() + 1))
+
+    def row_cuts(self) -> np.ndarray:
+        """The user's rows that part the data into runs which lie mostly apart: few neighbours span such a row."""
+        _, neighbors = self._nearest
+        ranks = np.argsort(np.argsort(self.rows))
+        starts = np.bincount(np.minimum(ranks, ranks[neighbors[:, 0]]), minlength=len(ranks))
+        ends = np.bincount(np.maximum(ranks, ranks[neighbors[:, 0]]), minlength=len(ranks))
+        n_spanning = pd.Series(np.cumsum(starts - ends), np.sort(self.rows))
+        is_low = n_spanning <= 0.4 * n_spanning.max()
+        valleys = (~is_low).cumsum()
+        lowest = n_spanning[is_low].groupby(valleys[is_low]).idxmin().to_numpy()
+        # Few pairs can span the first rows or the last, so the outer valleys part nothing.
+        return lowest[1:-1]
+
+
+def mixed_patches(n_spots: int, read_groups: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The spots of the patches in which groups alternate most along the canonical order.
+
+    ``read_groups`` gives a code for each of some spots.
+    """
+    starts = np.arange(n_spots // _PATCH_SIZE) * _PATCH_SIZE
+
+    def count_changes(spots: np.ndarray) -> np.ndarray:
+        groups = read_groups(spots.ravel()).reshape(spots.shape)
+        return np.count_nonzero(np.diff(groups), axis=1)
+
+    # A few spots rule out most patches, at a tenth of the cost of reading every label.
+    starts = starts[count_changes(starts[:, None] + _PROBES) > 1]
+    patches = starts[:, None] + np.arange(_PATCH_SIZE)
+    n_changes = count_changes(patches)
+    most_mixed = np.argsort(-n_changes, kind="stable")[:_MOST_PATCHES]
+    return patches[most_mixed[n_changes[most_mixed] >= _FEWEST_CHANGES]].ravel()
 
 
 def _own_shares(groups: np.ndarray) -> np.ndarray:
