@@ -1,6 +1,8 @@
 from ._cluster import cluster as cluster
 from ._composition import Composition as Composition
 from ._composition import composition as composition
+from ._diagnose import Diagnosis as Diagnosis
+from ._diagnose import diagnose as diagnose
 from ._domains import domains as domains
 from ._enrich import enrich as enrich
 from ._hierarchy import hierarchy as hierarchy
