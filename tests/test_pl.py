@@ -131,6 +131,38 @@ def test_n_domains_marks_the_choice_and_runners_up(adata):
     assert [text.get_text() for text in sw.pl.n_domains(adata).get_legend().texts] == ["best: 4", "runners-up: 5, 2"]
 
 
+def test_n_domains_marks_the_levels_and_copes_with_one_domain(adata):
+    levels = [False, True, False, True, True]
+    scores = pd.DataFrame({"n_domains": [1, 2, 3, 4, 5], "score": [0, 0.5, 0.6, 0.9, 0.7], "level": levels})
+    adata.uns["domain"] |= {"n_domains_scores": scores, "runners_up": np.array([5, 3, 2])}
+    ax = sw.pl.n_domains(adata)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["best: 4", "other levels: 2, 5"]
+    assert ax.lines[-1].get_xydata().tolist() == [[2, 0.5], [5, 0.7]]
+
+    adata.uns["domain"]["n_domains_scores"] = scores[:1].assign(level=True)
+    ax = sw.pl.n_domains(adata)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["best: 1"]
+    assert [tick for tick in ax.get_xticks() if ax.get_xlim()[0] <= tick <= ax.get_xlim()[1]] == [1]
+
+
+def test_diagnosis_draws_the_table_inside_the_figure(adata):
+    names = [rf"$\a long domain name{{ {i}$" for i in range(5)]
+    adata.obs["annotation"] = adata.obs["annotation"].cat.rename_categories(names)
+    axes = sw.pl.diagnosis(adata, "annotation")
+    table = adata.uns["annotation_diagnosis"]["table"]
+    measures = table[["evidence", "stability", "depth", "batch_share"]].assign(evidence=table["evidence"].clip(0.1))
+    for ax, (_, values) in zip(axes, measures.items(), strict=True):
+        np.testing.assert_allclose(ax.collections[0].get_offsets(), np.column_stack([values, range(5)]))
+    assert_names_are_legible(axes[0], (), names)
+    assert [text.get_text() for text in axes[-1].texts] == list(table["verdict"])
+    assert max(text.get_window_extent().x1 for text in axes[-1].texts) <= axes[-1].figure.bbox.x1
+
+    adata.obs["one"] = "tissue"
+    assert [ax.get_title() for ax in sw.pl.diagnosis(adata, "one")] == ["depth", "share in one batch"]
+    with pytest.raises(ValueError, match="at least 30 labelled spots"):
+        sw.pl.diagnosis(adata[:20].copy(), "one", ax=axes)
+
+
 def test_markers_and_hierarchy_follow_the_current_labels(adata):
     sw.tl.markers(adata)
     sw.tl.hierarchy(adata)

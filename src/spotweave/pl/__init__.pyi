@@ -2,6 +2,7 @@ from ._analyses import hierarchy as hierarchy
 from ._analyses import markers as markers
 from ._comparison import comparison as comparison
 from ._composition import composition as composition
+from ._diagnosis import diagnosis as diagnosis
 from ._fit import history as history
 from ._fit import n_domains as n_domains
 from ._tissue import confidence as confidence

@@ -58,7 +58,9 @@ def history(
 def n_domains(
     data: Container, key: str = "domain", *, table_key: str | None = None, ax: Panels = None, save: Save = None
 ) -> Axes | list[Axes]:
-    """Plot the score of each number of domains that ``n_domains="auto"`` tried, with its choice and the runners-up.
+    """Plot the score of each number of domains under ``n_domains="auto"``, with its choice and the other levels.
+
+    The other levels are the coarser and finer divisions that the data support. ``obsm["<key>_levels"]`` holds them.
 
     Parameters
     ----------
@@ -81,15 +83,25 @@ def n_domains(
     record = labels.table.uns[key] if labels.params else {}
     if "n_domains_scores" not in record:
         raise ValueError(f"There is no score curve for {key!r}. Run sw.tl.domains with n_domains='auto' first.")
-    scores = record["n_domains_scores"].set_index("n_domains")["score"].sort_index()
-    runners_up = scores[scores.index.isin(np.ravel(record.get("runners_up", ())))]
+    table = record["n_domains_scores"].set_index("n_domains").sort_index()
+    scores = table["score"]
+    best = scores.idxmax()
+    # The first release recorded no levels.
+    if "level" in table:
+        name = "other levels"
+        others = scores[table["level"]].drop(best, errors="ignore")
+    else:
+        name = "runners-up"
+        others = scores[scores.index.isin(np.ravel(record.get("runners_up", ())))].sort_values(ascending=False)
     (panel,) = make_panels(1, ax)
     panel.plot(scores.index, scores, marker=".", color="grey")
-    panel.plot(scores.idxmax(), scores.max(), "o", color="C3", markersize=9, label=f"best: {scores.idxmax()}")
-    if len(runners_up):
-        label = f"runners-up: {', '.join(map(str, runners_up.sort_values(ascending=False).index))}"
-        panel.plot(runners_up.index, runners_up, "o", color="C0", label=label)
+    panel.plot(best, scores[best], "o", color="C3", markersize=9, label=f"best: {best}")
+    if len(others):
+        panel.plot(others.index, others, "o", color="C0", label=f"{name}: {', '.join(map(str, others.index))}")
+    if len(scores) == 1:
+        panel.text(0.5, 0.3, "No division is supported.", ha="center", transform=panel.transAxes)
+        panel.set(xlim=(best - 0.9, best + 0.9), yticks=scores)
     panel.set(xlabel="number of domains", ylabel="score (higher is better)")
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.legend(frameon=False)
     return finish([panel], save)
