@@ -99,6 +99,47 @@ def test_run_then_predict_then_report(expected):
     assert "also an input" in refusal("report out --out out/result.h5ad --overwrite")
 
 
+def test_run_prints_the_verdicts_and_keeps_them():
+    SAMPLE.copy().write_h5ad("in.h5ad")
+    lines = spotweave("run in.h5ad -k 3 --out out --no-report").stdout.splitlines()
+    assert lines[1] == "All 3 domains are supported by the data."
+    assert list(ad.read_h5ad("out/result.h5ad").uns["domain_diagnosis"]["summary"]) == lines[1:]
+
+
+def test_noise_gives_one_domain():
+    noise = SAMPLE.copy()
+    noise.obsm["spatial"] = np.random.default_rng(0).random((400, 2))
+    noise.write_h5ad("in.h5ad")
+    result = spotweave("run in.h5ad -k auto --slice-key slice --out out")
+    assert result.stdout.startswith("1 domain in 400 spots of 2 slices.")
+    assert "The data hold no spatial structure" in result.stdout
+    assert "The data hold no spatial structure" in Path("out/report.html").read_text(encoding="utf-8")
+    assert not result.stderr
+    assert "1 domain in" in spotweave("predict out in.h5ad --out new").stdout
+
+
+def test_the_other_levels_are_columns_of_the_table():
+    rng = np.random.default_rng(0)
+    xy = np.indices((40, 40)).reshape(2, -1).T
+    bands = xy[:, 0] // 10
+    effects = np.repeat(rng.normal(0, 1, (2, 60)), 2, axis=0) + rng.normal(0, 0.1, (4, 60))
+    counts = rng.poisson(5 * np.exp(effects[bands])).astype(np.float32)
+    ad.AnnData(counts, obsm={"spatial": xy}).write_h5ad("in.h5ad")
+    spotweave("run in.h5ad -k auto --out out --no-report")
+    table = domains()
+    assert list(table)[4:] == ["domain_k2"]
+    assert sw.metrics.ari(bands, table["domain"]) > 0.9
+    assert sw.metrics.ari(bands // 2, table["domain_k2"]) > 0.95
+    spotweave("run in.h5ad -k 2 --out out --no-report --overwrite")
+
+
+def test_a_failed_diagnosis_loses_no_result(monkeypatch, expected):
+    monkeypatch.setattr(sw.tl.Diagnosis, "make", lambda *_, **__: 1 / 0)
+    table, notes = run(SAMPLE)
+    assert list(table["domain"]) == expected
+    assert "could not be diagnosed (division by zero)" in notes
+
+
 def test_outputs_are_checked_before_the_work_and_replaced_only_on_request(monkeypatch):
     first, _ = run(SAMPLE)
     with monkeypatch.context() as patch:
@@ -410,5 +451,7 @@ def test_demo_replaces_only_its_own_picture():
     Path("mine.png").write_text("mine")
     assert "--overwrite" in refusal("demo --out mine.png")
     for _ in range(2):
-        assert float(re.search(r"ARI .*: (\S+)", spotweave("demo").stdout)[1]) > 0.7
+        output = spotweave("demo").stdout
+        assert float(re.search(r"ARI .*: (\S+)", output)[1]) > 0.7
+        assert "All 5 domains are supported by the data." in output
     assert Path("spotweave-demo.png").read_bytes().startswith(b"\x89PNG")

@@ -84,6 +84,48 @@ def test_all_sections_hold_the_results_and_nothing_is_changed(result, tmp_path):
     assert all(link.startswith(("data:", "#")) for link in links)
 
 
+def test_the_verdicts_open_the_page_and_follow_the_labels(result, tmp_path):
+    adata = result.copy()
+    adata.obs["domain"] = adata.obs["annotation"]
+    page = render(adata, tmp_path)
+    assert "All 3 domains are supported by the data." in page.text[None]
+    for name, row in sw.tl.diagnose(adata).iterrows():
+        assert f"{name} supported {row.evidence:.2f} {row.closest} {row.stability:.2f}" in page.text["diagnosis"]
+
+    adata.uns["domain_diagnosis"]["summary"] = ["As it was stored."]
+    assert "As it was stored." in render(adata, tmp_path, overwrite=True).text[None]
+    adata.obs["domain"] = np.random.default_rng(0).permutation(adata.obs["domain"])
+    assert "None of the 3 domains is supported" in render(adata, tmp_path, overwrite=True).text[None]
+
+
+def test_a_failed_diagnosis_leaves_the_rest_of_the_page(result, tmp_path, monkeypatch):
+    monkeypatch.setattr(sw.tl.Diagnosis, "make", lambda *_, **__: 1 / 0)
+    page = render(result, tmp_path)
+    assert "could not be judged. division by zero" in page.text[None]
+    assert len(page.pictures("domains")) == 2
+
+
+def test_one_domain_in_noise(tmp_path):
+    adata = sw.datasets.simulate(300, n_genes=40)
+    adata.obsm["spatial"] = np.random.default_rng(0).random((600, 2))
+    sw.tl.domains(adata, "auto", slice_key="slice")
+    page = render(adata, tmp_path)
+    assert "The data hold no spatial structure" in page.text[None]
+    assert "1 scored best. No division" in page.text["number"]
+    assert "A single domain" in page.text["markers"]
+
+
+def test_the_other_levels_are_named(result, tmp_path):
+    adata = result.copy()
+    scores = pd.DataFrame({"n_domains": [1, 2, 3, 4], "score": [0, 2, 3, 1], "level": [False, True, True, True]})
+    adata.uns["domain"] |= {"n_domains_scores": scores, "levels": np.array([2, 3, 4])}
+    adata.obsm["domain_levels"] = pd.DataFrame({"2": "0", "4": "0"}, adata.obs_names, dtype="category")
+    text = render(adata, tmp_path).text["number"]
+    assert "3 scored best" in text
+    assert 'also support 2, 4 domains. Those labels are in obsm["domain_levels"]' in text
+    assert "runners-up" not in text
+
+
 def listed_markers(table):
     """The text that the page should hold for each domain."""
     best = table.query("raised and pvals_adj < 0.05").groupby("group", observed=True).head(8)
@@ -164,7 +206,8 @@ def test_names_stay_text(hostile_page):
     page = Page(hostile_page.read_text(encoding="utf-8"))
     assert [tag for tag, _ in page.tags].count("script") == 1
     assert not [name for _, attrs in page.tags for name in attrs if name.startswith("on")]
-    assert all(HOSTILE in page.text[section] for section in ("domains", "markers", "composition", "parameters"))
+    assert all(HOSTILE in page.text[section] for section in ("domains", "diagnosis", "markers", "composition"))
+    assert HOSTILE in page.text["parameters"]
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

@@ -10,7 +10,7 @@ import spotweave as sw
 from spotweave import io
 
 from . import _options as options
-from ._files import RESULTS, outputs, read_inputs, write_csv, write_results
+from ._files import RESULTS, diagnose, outputs, read_inputs, write_csv, write_results
 from ._messages import Group
 from ._status import step
 
@@ -64,7 +64,8 @@ def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, *
     """Find domains in one or more slices.
 
     Each INPUT is a folder from Space Ranger, Xenium, MERSCOPE or CosMx; an h5ad, h5mu or Zarr store; a Stereo-seq GEM
-    file; or a table of counts. Writes domains.csv, result.h5ad, report.html and model/.
+    file; or a table of counts. Writes domains.csv, result.h5ad, report.html and model/, and says whether the data
+    support the domains.
     """
     with outputs(out, [*RESULTS, "model/model.h5"], inputs, overwrite, report=not no_report) as folder:
         data, keywords = read_inputs(inputs, given)
@@ -73,8 +74,9 @@ def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, *
         with step(f"Finding domains in {data.n_obs:,} spots"):
             model = sw.tl.domains(data, keywords.pop("n_domains"), **keywords)
             model.save(folder / "model")
-        summary = write_results(data, keywords["key_added"], io.slice_names(inputs)[0], folder, report=not no_report)
-    click.echo(f"{summary} The results are in {out}.")
+        name = io.slice_names(inputs)[0]
+        size, verdicts = write_results(data, keywords["key_added"], name, folder, report=not no_report)
+    click.echo("\n".join([f"{size} The results are in {out}.", *verdicts]))
 
 
 @main.command()
@@ -100,8 +102,9 @@ def predict(model: Path, inputs: tuple[Path, ...], out: Path, overwrite: bool, n
         _add_histology(data, fitted.setup.views, keywords)
         with step(f"Labelling {data.n_obs:,} spots"):
             fitted.annotate(data, **keywords)
-        summary = write_results(data, keywords["key_added"], io.slice_names(inputs)[0], folder, report=not no_report)
-    click.echo(f"{summary} The results are in {out}.")
+        name = io.slice_names(inputs)[0]
+        size, verdicts = write_results(data, keywords["key_added"], name, folder, report=not no_report)
+    click.echo("\n".join([f"{size} The results are in {out}.", *verdicts]))
 
 
 @main.command()
@@ -184,6 +187,7 @@ def demo(out: Path, overwrite: bool, seed: int) -> None:
         click.echo(f"Finding {n_domains} domains in {n_slices} simulated slices ({adata.n_obs:,} spots)...")
         sw.tl.domains(adata, n_domains, slice_key="slice", seed=seed)
         score = sw.metrics.ari(adata.obs["annotation"], adata.obs["domain"])
+        verdicts = diagnose(adata, "domain")
         draw_demo(adata, score, folder / out.name)
-    click.echo(f"ARI against the true domains: {score:.3f}")
+    click.echo("\n".join([f"ARI against the true domains: {score:.3f}", *verdicts]))
     click.echo(f"The picture is {out}.")

@@ -12,7 +12,7 @@ import click
 import spotweave as sw
 from spotweave import io
 
-from ._messages import OPPOSITES
+from ._messages import OPPOSITES, one_line
 from ._status import step
 
 if TYPE_CHECKING:
@@ -61,10 +61,14 @@ def read_inputs(inputs: tuple[Path, ...], options: dict[str, Any]) -> tuple["Tab
     return data, rest
 
 
-def write_results(data: "Table", key: str, name: str, folder: Path, *, report: bool) -> str:
-    """Write the results for the domains in ``obs[key]``, and sum them up. A lone slice is called ``name``."""
+def write_results(data: "Table", key: str, name: str, folder: Path, *, report: bool) -> tuple[str, list[str]]:
+    """Write the results for the domains in ``obs[key]``; returns their size and the verdicts on them.
+
+    A lone slice is called ``name``.
+    """
     import pandas as pd
 
+    verdicts = diagnose(data, key)
     adata = io.as_anndata(data)
     slice_key = adata.uns[key]["params"].get("slice_key")
     if slice_key is None and "slice" in adata.obs and adata.obs["slice"].nunique(dropna=False) == 1:
@@ -77,6 +81,9 @@ def write_results(data: "Table", key: str, name: str, folder: Path, *, report: b
             "confidence": adata.obs[f"{key}_confidence"].to_numpy(),
         }
     )
+    if "levels" in adata.uns[key]:
+        for level, labels in adata.obsm[f"{key}_levels"].items():
+            table[f"domain_k{level}"] = labels.array
     with step("Writing the results"):
         write_csv(table, folder / "domains.csv")
         adata.strings_to_categoricals()
@@ -90,10 +97,27 @@ def write_results(data: "Table", key: str, name: str, folder: Path, *, report: b
             if isinstance(error, OSError) and error.errno in io.NO_SPACE:
                 raise
             logger.warning("report.html could not be made (%s). Try 'spotweave report' on result.h5ad.", error)
-    n_slices = table["slice"].nunique()
-    n_domains = table["domain"].nunique()
-    noun = "slices" if n_slices > 1 else "slice"
-    return f"{n_domains} domains in {len(table):,} spots of {n_slices} {noun}."
+    domains = _counted(table["domain"].nunique(), "domain")
+    slices = _counted(table["slice"].nunique(), "slice")
+    return f"{domains} in {len(table):,} spots of {slices}.", verdicts
+
+
+def diagnose(data: "Table", key: str) -> list[str]:
+    """Keep a diagnosis in the data, and return its summary. If that fails, there is only a notice."""
+    try:
+        with step("Diagnosing the domains"):
+            sw.tl.diagnose(data, key)
+            found = sw.tl.Diagnosis.of(data, key)
+    # The domains may have taken hours, and they can be diagnosed later.
+    except Exception as error:
+        logger.warning("The domains could not be diagnosed (%s). Try sw.tl.diagnose on result.h5ad.", error)
+        return []
+    # An incomplete diagnosis has given its reason in a notice.
+    return list(map(one_line, found.summary if found.is_complete else found.summary[1:]))
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def write_csv(table: "pd.DataFrame", path: Path) -> None:

@@ -93,7 +93,7 @@ class _Notices(logging.Handler):
         text = record.getMessage()
         if text not in self._shown:
             self._shown.add(text)
-            click.echo(f"Note: {_one_line(text)}", err=True)
+            click.echo(f"Note: {one_line(text)}", err=True)
 
 
 def _describe(error: Exception) -> str:
@@ -103,10 +103,11 @@ def _describe(error: Exception) -> str:
         text = text.removeprefix(f"[Errno {error.errno}] ")
     if not (text and isinstance(error, _MISTAKES)):
         text = f"{type(error).__name__}: {text} (--debug shows where)."
-    return _one_line(text)
+    return one_line(text)
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
+    """Text without line breaks, and without characters that a terminal would act on."""
     return "".join(filter(str.isprintable, " ".join(text.split())))
 
 

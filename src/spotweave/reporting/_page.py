@@ -34,9 +34,9 @@ def report(
 ) -> Path:
     """Write one self-contained HTML page about the domains, to send to a colleague.
 
-    The page maps the domains and their confidence on each slice, and shows the choice of their number, their markers,
-    their composition, how well the slices mix, and the parameters and versions. It needs no network, and ``data`` is
-    not changed.
+    The page opens with the verdicts of :func:`~spotweave.tl.diagnose`. It maps the domains and their confidence on each
+    slice, and shows the choice of their number, their markers, their composition, how well the slices mix, and the
+    parameters and versions. It needs no network, and ``data`` is not changed.
 
     Parameters
     ----------
@@ -69,7 +69,8 @@ def report(
         sections = Sections(adata, key)
         params = sections.labels.params
         panels = sections.panels()
-        modalities = getattr(resolve_table(data, table_key), "mod", {})
+        table = resolve_table(data, table_key)
+        modalities = getattr(table, "mod", {})
         # A MuData's domains can come from another modality than the one that is now in X.
         measured = modalities.get(params.get("modality"), adata)
         script = _asset("page.js")
@@ -83,6 +84,7 @@ def report(
             maps=sections.maps(panels),
             n_maps=len(panels),
             domains=sections.domains(),
+            diagnosis=sections.diagnosis(table),
             certainty=sections.certainty(),
             choice=sections.choice(),
             markers=sections.markers(measured),

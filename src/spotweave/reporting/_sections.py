@@ -10,7 +10,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from spotweave import metrics, pl, tl
-from spotweave.data import read_coordinates
+from spotweave.data import Table, read_coordinates
 from spotweave.graph import split_by_depth
 from spotweave.messages import option
 from spotweave.result import Labels, Result, read_colors, read_column
@@ -107,6 +107,22 @@ class Sections:
         table = table.assign(name=self.labels.names, color=list(self.colors.values()))
         return table.assign(share=table["n_spots"] / table["n_spots"].sum()).to_dict("records")
 
+    def diagnosis(self, table: Table) -> Content:
+        """The verdicts on the domains. ``table`` holds all modalities, as it did when they were found."""
+        try:
+            found = tl.Diagnosis.of(table if self.key in table.obs else self.adata, self.key)
+        # The rest of the page does not depend on it.
+        except Exception as error:
+            reason = error.args[0] if isinstance(error, KeyError) and error.args else error
+            return {"summary": [f"The domains could not be judged. {reason}"], "is_sound": False, "rows": []}
+        rows = found.table.assign(name=self.labels.names, color=list(self.colors.values()))
+        return {
+            "summary": found.summary,
+            "is_sound": found.table["supported"].all() and len(found.summary) == 1,
+            "rows": rows.to_dict("records") if found.is_complete else [],
+            "n_spots": found.n_spots,
+        }
+
     def certainty(self) -> Content | None:
         """The confidence of all spots together."""
         if self.confidence is None:
@@ -125,11 +141,22 @@ class Sections:
         record = self.adata.uns[self.key] if self.labels.params else {}
         if "n_domains_scores" not in record:
             return None
-        picture = figure_picture(pl.n_domains(self.adata, self.key))
-        return {"picture": picture, "runners_up": np.ravel(record.get("runners_up", ())).tolist()}
+        scores = record["n_domains_scores"]
+        picture = figure_picture(pl.n_domains(self.adata, self.key)) if len(scores) > 1 else None
+        best = scores["n_domains"].iloc[scores["score"].argmax()]
+        has_levels = "level" in scores
+        return {
+            "picture": picture,
+            "best": best,
+            "levels": [level for level in record.get("levels", ()) if level != best],
+            "levels_key": f"{self.key}_levels" if f"{self.key}_levels" in self.adata.obsm else None,
+            "runners_up": [] if has_levels else np.ravel(record.get("runners_up", ())).tolist(),
+        }
 
     def markers(self, measured: AnnData) -> Content:
         """The best markers of each domain among the genes of `measured`, or the reason why there are none."""
+        if len(self.labels.names) == 1:
+            return {"reason": "A single domain has no others to be compared with."}
         layer = self.labels.params.get("layer") or None
         values = measured.X if layer is None else measured.layers.get(layer)
         if values is None or not measured.n_vars:
