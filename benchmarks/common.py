@@ -14,6 +14,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import psutil
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
 
@@ -59,6 +60,16 @@ def score(truth: pd.Series, labels: Any) -> float:
     """ARI over the annotated spots, pooled over slices."""
     known = truth.notna().to_numpy()
     return adjusted_rand_score(pd.factorize(truth)[0][known], pd.factorize(np.asarray(labels))[0][known])
+
+
+def errors(truth: pd.Series, labels: pd.Series) -> np.ndarray:
+    """Which spots are wrong once domains are matched one to one with the annotation."""
+    table = pd.crosstab(labels, truth)
+    rows, columns = linear_sum_assignment(table.to_numpy(), maximize=True)
+    return (
+        labels.astype(object).map(dict(zip(table.index[rows], table.columns[columns], strict=True)))
+        != truth.astype(object)
+    ).to_numpy()
 
 
 def measure(function: Callable[..., Any], *args: Any) -> tuple[Any, dict[str, float]]:

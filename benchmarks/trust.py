@@ -1,34 +1,21 @@
-"""Whether "auto", the confidence and predict can be trusted, on the annotated cases."""
+"""Whether the confidence and predict can be trusted, on the annotated cases."""
 
 import numpy as np
 import pandas as pd
-from common import Case, parser, read_case, read_cases, score
-from scipy.optimize import linear_sum_assignment
+from common import Case, errors, parser, read_case, read_cases, score
 
 import spotweave as sw
 
 
-def errors(truth: pd.Series, labels: pd.Series) -> np.ndarray:
-    """Which spots are wrong once domains are matched one to one with the annotation."""
-    table = pd.crosstab(labels, truth)
-    rows, columns = linear_sum_assignment(table.to_numpy(), maximize=True)
-    return (
-        labels.astype(object).map(dict(zip(table.index[rows], table.columns[columns], strict=True)))
-        != truth.astype(object)
-    ).to_numpy()
-
-
 def check_case(case: Case, model: str) -> dict[str, object]:
-    """The K that "auto" picks, and the error rates of the surer and the less sure half of the spots."""
-    fitted = sw.tl.domains(case.adata, case.k, model=model, slice_key="slice")
+    """The error rates of the surer and the less sure half of the spots."""
+    sw.tl.domains(case.adata, case.k, model=model, slice_key="slice")
     known = case.truth.notna().to_numpy()
     obs = case.adata.obs[known].reset_index(drop=True)
     wrong = errors(case.truth[known].reset_index(drop=True), obs["domain"])
     less, more = np.array_split(wrong[np.argsort(obs["domain_confidence"].to_numpy(), kind="stable")], 2)
     return {
         "case": case.name,
-        "k": case.k,
-        "auto": fitted.fit_domains("auto").predict().nunique(),
         "error_surer": more.mean(),
         "error_other": less.mean(),
         "confidence": obs["domain_confidence"].mean(),
@@ -70,8 +57,7 @@ def main() -> None:
 
     cases = pd.DataFrame([check_case(case, args.model) for case in read_cases(args.data)])
     print(cases.round(3).to_string(index=False))
-    print(f"auto within 2 of K: {((cases['auto'] - cases['k']).abs() <= 2).mean():.0%} of cases")
-    print(cases.iloc[:, 3:].mean().round(3).to_string())
+    print(cases.iloc[:, 1:].mean().round(3).to_string())
     print(
         f"surer half has at most half the errors in {(cases['error_surer'] <= cases['error_other'] / 2).sum()} cases\n"
     )

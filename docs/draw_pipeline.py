@@ -30,14 +30,16 @@ layout = tissue.layout
 _, vectors = Projection.fit_transform(tissue.expression, layout, settings.projection)
 _, integrated = Integration.fit_transform(vectors, layout, settings.integration)
 _, smoothed = Smoother.fit_transform(integrated, settings.smoothing)
-_, domains = Partition.fit_transform(EmbeddedTissue(integrated, smoothed, smoothed), Request(5), settings.ensemble)
+_, domains = Partition.fit_transform(
+    EmbeddedTissue(integrated, smoothed, smoothed.embedding), Request(5), settings.ensemble, settings.refinement
+)
 
 one_gene = tissue.normalized()[:, [tissue.expression.shares.argmax()]].toarray()[:, 0]
 stages = {
     "read": ("Tissue", "checked counts\nand positions", colormaps["Greys"](one_gene / one_gene.max())),
     "embed": ("Encoder, View", "a short vector\nfor each spot", as_colors(vectors)),
     "integrate": ("Integration", "batches moved\nonto each other", as_colors(integrated.at())),
-    "smooth": ("Smoother", "averaged along\nthe layers", as_colors(smoothed)),
+    "smooth": ("Smoother", "averaged along\nthe layers", as_colors(smoothed.embedding)),
     "partition": ("Partition", "domains, with\nprobabilities", colormaps["tab10"](domains.labels)),
 }
 

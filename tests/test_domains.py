@@ -10,8 +10,8 @@ from sklearn.mixture import GaussianMixture
 
 import spotweave as sw
 from spotweave.data import Layout
-from spotweave.partition import METHODS, EmbeddedTissue, EnsembleSettings, Partition, Request
-from spotweave.partition._ensemble import best_mixtures, vote_of
+from spotweave.partition import METHODS, EmbeddedTissue, EnsembleSettings, Partition, RefinementSettings, Request
+from spotweave.partition._ensemble import Ensemble, best_mixtures
 from spotweave.partition._mixture import fit_mixtures, log_densities, merge_down, moments, one_hot, posteriors
 
 
@@ -25,9 +25,10 @@ def blobs(k, n=600, d=6, seed=0, gap=6.0):
 
 
 def find_domains(z, k, method):
-    tissue = EmbeddedTissue.as_given(z, Layout.of_points(np.random.default_rng(0).random((len(z), 2))))
-    partition, domains = Partition.fit_transform(tissue, Request(k, method), EnsembleSettings())
-    return partition, domains, partition.transform(tissue)
+    layout = Layout.of_points(np.random.default_rng(0).random((len(z), 2)))
+    tissue = EmbeddedTissue.as_given(z, layout)
+    partition, domains = Partition.fit_transform(tissue, Request(k, method), EnsembleSettings(), RefinementSettings())
+    return partition, domains, partition.transform(tissue).probabilities
 
 
 def pooled_covariance(z, labels):
@@ -85,9 +86,9 @@ def test_the_likelihood_is_the_log_determinant():
     assert moments(z, one_hot(labels[None], 4), 0.3).log_likelihoods()[0] == pytest.approx(expected, abs=2e-3)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["kmeans", "mclust", "leiden"])
 @pytest.mark.parametrize("k", [2, 5])
-def test_every_method_recovers_separate_blobs(method, k):
+def test_every_classic_method_recovers_separate_blobs(method, k):
     z, labels = blobs(k, seed=k)
     _, found, as_new = find_domains(z, k, method)
     assert adjusted_rand_score(labels, found.labels) > 0.97
@@ -102,12 +103,11 @@ def test_the_kept_partitions_share_their_numbering():
     assert (labels == labels[0]).mean(1).min() > 0.6
 
 
-@pytest.mark.parametrize("k", [2, 3, 6, 11])
-def test_auto_finds_the_number_of_blobs(k):
-    z, _ = blobs(k, 1500, 12, seed=k, gap=12)
-    partition, found, _ = find_domains(z, "auto", "search")
-    assert found.probabilities.shape[1] == k
-    assert partition.scores["n_domains"].max() > k
+@pytest.mark.parametrize("k", [2, 5])
+def test_the_ensemble_recovers_separate_blobs(k):
+    z, labels = blobs(k, seed=k)
+    best = best_mixtures(z, k, np.random.default_rng(0), EnsembleSettings())[0]
+    assert adjusted_rand_score(labels, best.argmax(0)) > 0.97
 
 
 def test_disagreement_between_partitions_lowers_the_probability():
@@ -115,7 +115,8 @@ def test_disagreement_between_partitions_lowers_the_probability():
     either_way = np.array([np.where(labels == 2, 0, labels), np.where(labels == 2, 1, labels)])
     members = one_hot(either_way, 2)
     alone = posteriors(log_densities(z, *moments(z, members).discriminants())).max(1)
-    together = vote_of(z, np.zeros(6, np.float32), members, EnsembleSettings(variance_floor=0)).probabilities(z).max(1)
+    ensemble = Ensemble(np.arange(len(z)), np.zeros(6, np.float32), z, members, EnsembleSettings(variance_floor=0))
+    together = ensemble.vote().probabilities(z).max(1)
     assert alone.min() > 0.99
     assert together[labels != 2].min() > 0.95
     assert together[labels == 2].max() < 0.65

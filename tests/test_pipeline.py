@@ -53,7 +53,8 @@ def calls(monkeypatch):
 def test_each_stage_runs_once(adata, calls):
     stages = ["Projection", "Integration", "Smoother", "Partition"]
     model = sw.tl.domains(adata, 3)
-    assert calls == {f"{stage}.fit_transform": 1 for stage in stages}
+    # The partition labels its own spots with the rule that labels any.
+    assert calls == {f"{stage}.fit_transform": 1 for stage in stages} | {"Partition.transform": 1}
     calls.clear()
     model.annotate(NEW.copy())
     assert calls == {f"{stage}.transform": 1 for stage in stages}
@@ -137,7 +138,7 @@ def test_the_manual_names_each_field_of_the_file(adata, model_options, tmp_path)
         assert file.attrs["format_version"] == 2
         file["fit"].visit(names.append)
     # Tables and networks have names of their own, and the constants are those of the settings.
-    own = (re.sub(r"(history|scores|network|settings|plan|request)/.*", r"\1", name) for name in names)
+    own = (re.sub(r"(history|scores|levels|network|settings|plan|request)/.*", r"\1", name) for name in names)
     fields = {part for name in own for part in name.split("/") if not part.isdigit()}
     assert not fields - set(re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (DOCS / "format.md").read_text()))))
 

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+import scanpy as sc
+from anndata import AnnData
 from scipy.special import softmax
+from scipy.stats import poisson
 
 import spotweave as sw
 from spotweave.data import Setup, Tissue
-from spotweave.embed import Projection, ProjectionSettings, _axes, _batched
+from spotweave.embed import Projection, ProjectionSettings, _axes, _batched, _depth
 from spotweave.graph import spatial_graph
 from spotweave.integrate import Integration, IntegrationSettings, _shifts
 
@@ -18,10 +21,11 @@ def fit(tissue, *sizes, **settings):
 
 
 def literal(adata, layout, n_genes, scaled):
-    """The chosen genes, their clipped and weighted values, and the principal axes within batches; all dense."""
-    x = adata.X.toarray()[layout.order].astype(float)
-    if not scaled:
-        x = np.log1p(x / x.sum(1, keepdims=True) * np.median(x.sum(1)))
+    """The chosen genes, their corrected and weighted values, and the principal axes within batches; all dense."""
+    counts = adata.X.toarray()[layout.order].astype(float)
+    totals = counts.sum(1, keepdims=True)
+    sizes = totals / np.median(totals)
+    x = counts if scaled else np.log1p(counts / sizes)
 
     def batch_means(values):
         return np.array([values[layout.batches == batch].mean(0) for batch in range(layout.batches.max() + 1)])
@@ -29,13 +33,21 @@ def literal(adata, layout, n_genes, scaled):
     means = batch_means(x)
     spreads = (x - means[layout.batches]).std(0)
     limit = 3 * spreads
-    x = np.clip(x, np.minimum(means.min(0) - limit, 0), x.mean(0) + limit + means.std(0))
+    ceilings = x.mean(0) + limit + means.std(0)
+    x = np.clip(x, np.minimum(means.min(0) - limit, 0), ceilings)
     within = (x - batch_means(x)[layout.batches]) / spreads
     i, j = spatial_graph(layout).nonzero()
-    signal = np.maximum((within[i] * within[j]).mean(0), 1e-9)
-    genes = np.sort(np.argsort(-signal)[:n_genes])
-    weights = signal**0.1
-    return genes, (x * weights / spreads)[:, genes], np.linalg.svd((within * weights)[:, genes], False)[2].T
+    signal = np.maximum((within[i] * within[j]).mean(0), 3 / np.sqrt(len(i) / 2))
+    genes = np.sort(np.lexsort((-spreads, -(counts != 0).sum(0), -signal))[:n_genes])
+
+    say = 1
+    if not scaled:
+        rates = counts.sum(0) / counts.sum() * np.median(totals)
+        possible = np.arange(120)[:, None, None]
+        x -= (poisson.pmf(possible, sizes * rates) * np.minimum(np.log1p(possible / sizes), ceilings)).sum(0)
+        say = np.sqrt(np.minimum(sizes / batch_means(sizes)[layout.batches], 1))
+    x = (x * signal**0.1 / spreads)[:, genes]
+    return genes, x, np.linalg.svd(say * (x - batch_means(x)[layout.batches]), False)[2].T
 
 
 @pytest.fixture(scope="module")
@@ -46,28 +58,30 @@ def adata():
     return adata
 
 
-@pytest.mark.parametrize("dense_from", [0, 1], ids=["dense products", "sparse products"])
 @pytest.mark.parametrize(("batch_key", "scaled"), [(False, False), ("slice", False), ("lane", False), ("slice", True)])
-def test_projection_equals_the_dense_formulas(adata, batch_key, scaled, dense_from, monkeypatch):
-    monkeypatch.setattr(_axes, "_DENSE_FROM", dense_from)
+def test_projection_equals_the_dense_formulas(adata, batch_key, scaled, monkeypatch):
+    monkeypatch.setattr(_axes, "_BLOCK_ENTRIES", 5000)
     monkeypatch.setattr(_batched, "_BLOCK_ENTRIES", 5000)
+    # With this many depths in the table, interpolation adds no error.
+    monkeypatch.setattr(_depth, "_N_KNOTS", 400)
     adata = adata.copy()
     if scaled:
         adata.X.data = np.random.default_rng(0).standard_t(3, adata.X.nnz).astype(np.float32) + adata.X.data / 4
     tissue = read(adata, batch_key=batch_key)
-    # With no more genes than dimensions in the iteration, the iteration is exact.
-    projection, z = fit(tissue, 6, 20)
+    projection, z = fit(tissue, 4, 20)
     genes, x, axes = literal(adata, tissue.layout, 20, scaled)
     np.testing.assert_array_equal(projection.genes, genes)
-    np.testing.assert_allclose(np.abs(projection.axes.T @ axes[:, :6]), np.eye(6), atol=2e-3)
-    np.testing.assert_allclose(z, (x - x.mean(0)) @ projection.axes, atol=1e-3)
+    np.testing.assert_allclose(np.abs(projection.axes.T @ axes[:, :4]), np.eye(4), atol=2e-3)
+    # The mean log of high counts comes from Taylor's formula.
+    np.testing.assert_allclose(z, (x - x.mean(0)) @ projection.axes, atol=1e-3 if scaled else 1e-2)
 
 
-def test_iteration_finds_nearly_all_the_variance_of_the_exact_axes():
-    adata = sw.datasets.simulate(1000, n_slices=1, n_genes=300, depth=1000)
-    tissue = read(adata)
-    _, x, axes = literal(adata, tissue.layout, 200, False)
-    assert fit(tissue, 10, 200)[1].var(0).sum() > 0.98 * (x @ axes[:, :10]).var(0).sum()
+@pytest.mark.parametrize(("n_spots", "n_genes"), [(900, 600), (600, 900), (100, 600), (900, 100), (8, 40)])
+def test_the_leading_axes_are_exact_even_in_noise(n_spots, n_genes):
+    x = np.random.default_rng(0).normal(size=(n_spots, n_genes)).astype(np.float32)
+    axes = _axes.leading_axes(lambda rows: x[rows], n_spots, n_genes, 10)
+    exact = np.linalg.svd(x.astype(float), False)[2][:10]
+    np.testing.assert_allclose(np.abs(exact @ axes).diagonal(), 1, atol=1e-3)
 
 
 @pytest.mark.parametrize("most_spots", [600, 10_000], ids=["fitted on a sample", "fitted on all"])
@@ -75,12 +89,32 @@ def test_streamed_components_equal_the_dense_product(adata, most_spots):
     tissue = read(adata, batch_key=False)
     projection, z = fit(tissue, 8, 40, max_sample_spots=most_spots)
     x = adata.X.toarray()[tissue.layout.order]
-    x = np.log1p(x / x.sum(1, keepdims=True) * np.median(x.sum(1)))[:, projection.genes]
-    expected = (np.clip(x, projection.floors, projection.ceilings) * projection.scales - projection.means) @ (
-        projection.axes
-    )
+    sizes = x.sum(1) / np.median(x.sum(1))
+    x = np.clip(np.log1p(x / sizes[:, None])[:, projection.genes], projection.floors, projection.ceilings)
+    offsets = projection.offsets
+    x -= np.column_stack([np.interp(np.log(sizes), offsets.log_depths, column) for column in offsets.table.T])
+    expected = (x * projection.scales - projection.means) @ projection.axes
     np.testing.assert_allclose(z, expected, atol=1e-3)
     np.testing.assert_allclose(projection.transform(tissue.expression, tissue.layout), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("target_sum", [None, 1e4, "counts"])
+def test_depth_does_not_move_spots_of_one_composition(target_sum):
+    rng = np.random.default_rng(0)
+    is_shallow = np.arange(3000) < 1500
+    rates = rng.lognormal(-1, 1, 200) * np.where(is_shallow, 0.2, 1)[:, None]
+    adata = AnnData(rng.poisson(rates).astype(np.float32), {"slice": ["a"] * 3000})
+    adata.obsm["spatial"] = np.column_stack([np.arange(3000) / 60, 50 * rng.random(3000)])
+    if target_sum != "counts":
+        sc.pp.normalize_total(adata, target_sum=target_sum)
+        sc.pp.log1p(adata)
+    tissue = read(adata)
+
+    def gap(**settings):
+        z = fit(tissue, 5, **settings)[1][tissue.layout.rank]
+        return np.abs((z[is_shallow].mean(0) - z[~is_shallow].mean(0)) / z.std(0)).max()
+
+    assert gap() < 0.2 and gap(correct_depth=False) > 1.5
 
 
 def test_missing_genes_do_not_shrink_the_components(adata):

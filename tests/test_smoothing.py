@@ -9,7 +9,7 @@ import spotweave as sw
 from spotweave.data import Layout, Setup
 from spotweave.graph import diffuse, mean_operator, spatial_graph
 from spotweave.integrate import Integrated, Integration, IntegrationSettings, familiarity
-from spotweave.smooth import Smoother, SmoothingSettings, anisotropic_operator
+from spotweave.smooth import Smoother, SmoothingSettings, anisotropic_weights
 
 
 def layout_of(xy, slices=None):
@@ -40,7 +40,7 @@ def test_following_the_layers_denoises_layers_better_than_any_plain_average(angl
     layout = layout_of(np.random.default_rng(1).random((4000, n_axes)))
     noisy, clean = stripes(layout, 8 if n_axes == 2 else 3, 0.7, angle)
     graph = spatial_graph(layout, 12)
-    oriented = anisotropic_operator(graph, layout.xy, noisy, SmoothingSettings())
+    oriented = mean_operator(anisotropic_weights(graph, layout.xy, noisy, SmoothingSettings()))
     np.testing.assert_allclose(oriented.sum(1), 1, atol=1e-5)
 
     def least_error(operator):

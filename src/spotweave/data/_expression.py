@@ -23,6 +23,7 @@ from ._scale import (
     is_whole,
     log_factor,
     mixes_counts_and_logs,
+    multiples_of_least,
     plainly_logs,
     split_rows,
 )
@@ -92,6 +93,9 @@ class Expression:
     sizes
         Each spot's library size over the median one (equation 1 of stHGCL); 1 for an empty spot. Logs that are
         normalised already have one size for all spots.
+    depths
+        The counts that a normalised value of 1 stands for in each spot; 0 for an empty one. These are the `sizes`,
+        unless the counts were divided by something before we read them. None for values other than RNA counts.
     empty
         Which spots have no value at all.
     signature
@@ -150,6 +154,17 @@ class Expression:
         keeps_sizes = is_normalised and (reference is None or reference.scale == "log")
         totals = np.full_like(scan.totals, median) if keeps_sizes else scan.totals
         self.sizes = np.where(self.empty, 1, totals / self.depth).astype(np.float32)
+        self.depths = self._read_depths(scan, rows)
+
+    def _read_depths(self, scan: "_Scan", rows: list[np.ndarray]) -> np.ndarray | None:
+        if self.scale not in ("counts", "log"):
+            return None
+        if not scan.whole:
+            values = [np.expm1(row) for row in _sample_rows(self.matrix, scan)] if self.scale == "log" else rows
+            # Nearly every spot has a gene with one count, so its least value shows what one count became.
+            if values and multiples_of_least(values):
+                return self.sizes / scan.least
+        return np.where(self.empty, 0, self.sizes)
 
     def _check_against(self, reference: Reference | None) -> None:
         if reference is not None and (self.scale == "scaled") != (reference.scale == "scaled"):
@@ -210,10 +225,11 @@ def unlog(chunk: sp.csr_array, scale: str | None) -> sp.csr_array:
 
 
 class _Scan(NamedTuple):
-    """What one pass learns of a matrix: two numbers for each row, two for each column, and four for all."""
+    """What one pass learns of a matrix: three numbers for each row, two for each column, and four for all."""
 
     totals: np.ndarray
     signature: np.ndarray
+    least: np.ndarray
     sums: np.ndarray
     n_detected: np.ndarray
     n_broken: int
@@ -234,7 +250,15 @@ def _scan_chunk(chunk: sp.csr_array, scale: str | None) -> _Scan:
     sums = magnitudes.T @ np.ones(n_rows)
     magnitudes.data[:] = 1
     n_detected = magnitudes.T @ np.ones(n_rows)
-    return _Scan(totals, signature, sums, n_detected, n_broken, lowest, highest, is_whole(values))
+    return _Scan(totals, signature, _least_values(chunk), sums, n_detected, n_broken, lowest, highest, is_whole(values))
+
+
+def _least_values(chunk: sp.csr_array) -> np.ndarray:
+    """The least stored value in each row; infinite in an empty one."""
+    filled = np.diff(chunk.indptr) > 0
+    least = np.full(chunk.shape[0], np.inf, np.float32)
+    least[filled] = np.minimum.reduceat(chunk.data, chunk.indptr[:-1][filled])
+    return least
 
 
 def _scan_matrix(matrix: Matrix, scale: str | None = None) -> _Scan:
@@ -249,6 +273,7 @@ def _scan_matrix(matrix: Matrix, scale: str | None = None) -> _Scan:
     return _Scan(
         totals=np.concatenate([scan.totals for scan in scans]),
         signature=np.concatenate([scan.signature for scan in scans]),
+        least=np.concatenate([scan.least for scan in scans]),
         sums=sums,
         n_detected=n_detected,
         n_broken=sum(scan.n_broken for scan in scans),

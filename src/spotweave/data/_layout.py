@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from ._groups import centred_within
 from ._setup import Setup
 from ._tables import Table
 
@@ -97,6 +98,19 @@ class Layout:
         """The range of each slice."""
         ends = np.bincount(self.slices).cumsum().tolist()
         return [slice(start, end) for start, end in pairwise([0, *ends])]
+
+    def outward(self, rows: np.ndarray) -> np.ndarray:
+        """The order of some rows by slice, and then by their distance from its middle.
+
+        Samples and random draws that follow this order stay the same when a slice is turned or mirrored.
+        """
+        slices = self.slices[rows]
+        offsets = centred_within(self.xy[rows].astype(np.float64), slices)
+        return np.lexsort((np.vecdot(offsets, offsets), slices))
+
+    def even_sample(self, rows: np.ndarray, most: int) -> np.ndarray:
+        """Up to ``most`` positions in ``rows``, spread over the tissue, that do not depend on how it is turned."""
+        return self.outward(rows)[spread(len(rows), most)]
 
     def batch_rows(self, most: int) -> list[np.ndarray]:
         """For each batch, up to ``most`` of its spots, spread evenly over it."""

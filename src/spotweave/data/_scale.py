@@ -68,6 +68,11 @@ def _like_counts(rows: list[np.ndarray]) -> bool:
     totals = np.array([row.sum() for row in rows])
     if len(rows) > 1 and np.ptp(totals) < 1e-3 * totals.mean():
         return True
+    return multiples_of_least(rows)
+
+
+def multiples_of_least(rows: list[np.ndarray]) -> bool:
+    """Whether most values in a row are whole multiples of its least one."""
     ratios = np.concatenate([row / row.min() for row in rows])
     above = ratios[ratios > 1.02]
     if len(above) == 0:

@@ -83,6 +83,16 @@ class Tissue:
         """The `sizes`, with 0 for an empty spot."""
         return np.where(self.empty, 0, self.sizes)
 
+    @property
+    def transcripts(self) -> np.ndarray | None:
+        """The counts that each spot held, if the expression comes from counts."""
+        expression = self.expression
+        if expression.depths is None:
+            return None
+        # Values in an unknown unit can add up to less, but each gene that was detected took at least one count.
+        fewest = expression.n_detected.sum() / expression.depths.sum()
+        return expression.depths[self.layout.order] * np.float32(max(expression.depth, fewest))
+
     def counts(self, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:
         """Counts of the given spots. For data on disk, each call is one pass over the file."""
         return self._at_depths(self.expression.counts(self.layout.order[rows]), rows)

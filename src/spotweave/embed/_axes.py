@@ -1,56 +1,53 @@
 """Principal axes."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.linalg
+from scipy.sparse.linalg import eigsh
 
-from ._batched import BatchedMatrix
+from spotweave.data import even_ranges
 
-_DENSE_FROM = 0.1  # The share of non-zero entries from which dense products are quicker.
+_BLOCK_ENTRIES = 2**22
+_LANCZOS_FROM = 500  # Below this size, a direct solver is as quick.
 
 
 def principal_axes(values: np.ndarray) -> np.ndarray:
     """Principal axes as columns, the widest first, each signed so that its largest entry is positive."""
     centred = values - values.mean(0, dtype=np.float64).astype(values.dtype)
     _, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
-    axes = axes[:, ::-1]
-    largest_entries = axes[np.abs(axes).argmax(0), np.arange(len(axes))]
-    return (axes * np.sign(largest_entries)).astype(np.float32)
+    return _signed(axes[:, ::-1])
 
 
-def leading_axes(
-    matrix: BatchedMatrix, means: np.ndarray, n_axes: int, n_spare: int, n_steps: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Right singular vectors of a matrix less its batch means, by subspace iteration from a fixed start.
+def leading_axes(read_rows: Callable[[slice], np.ndarray], n_spots: int, n_genes: int, n_axes: int) -> np.ndarray:
+    """The leading right singular vectors of a matrix, shape (genes, axes), signed as in `principal_axes`.
 
-    The means are subtracted inside the products, so a sparse matrix stays sparse.
-
-    Parameters
-    ----------
-    matrix, means
-        Shapes (spots, genes) and (batches, genes).
-    n_axes, n_spare
-        Axes to return, and further ones to iterate with.
-    n_steps
-        Steps of the iteration.
-
-    Returns
-    -------
-    The axes, shape (genes, axes), and the spots' scores on them, shape (spots, axes).
+    They are eigenvectors of the smaller of its two Gram matrices, solved to convergence, so they do not depend on the
+    order of genes or spots. ``read_rows`` gives some rows as a dense array.
     """
-    x = matrix.values
-    n_spots, n_genes = x.shape
-    if x.nnz > _DENSE_FROM * n_spots * n_genes:
-        x = x.toarray()
-    starts = matrix.sizes.cumsum() - matrix.sizes
+    n_axes = min(n_axes, n_genes)
+    if n_axes < n_spots < n_genes:
+        values = read_rows(slice(0, n_spots))
+        spot_vectors = _leading_eigenvectors(values @ values.T, n_axes)
+        axes, _ = scipy.linalg.qr(values.T @ spot_vectors, mode="economic")
+        return _signed(axes)
+    gram = np.zeros((n_genes, n_genes), np.float32)
+    for rows in even_ranges(n_spots, _BLOCK_ENTRIES // n_genes):
+        values = read_rows(rows)
+        gram += values.T @ values
+    return _signed(_leading_eigenvectors(gram, n_axes))
 
-    def scores_on(axes: np.ndarray) -> np.ndarray:
-        return x @ axes - np.repeat(means @ axes, matrix.sizes, 0)
 
-    axes = np.random.default_rng(0).standard_normal((n_genes, min(n_axes + n_spare, n_genes)), np.float32)
-    scores = scores_on(axes)
-    for _ in range(n_steps):
-        loadings = scores.T @ x - np.add.reduceat(scores, starts).T @ means
-        axes, _ = scipy.linalg.qr(loadings.T, mode="economic")
-        scores = scores_on(axes)
-    rotation = principal_axes(scores)[:, :n_axes]
-    return axes @ rotation, scores @ rotation
+def _leading_eigenvectors(gram: np.ndarray, n_vectors: int) -> np.ndarray:
+    size = len(gram)
+    if size < max(_LANCZOS_FROM, 10 * n_vectors):
+        _, vectors = scipy.linalg.eigh(gram, subset_by_index=[size - n_vectors, size - 1])
+    else:
+        start = np.random.default_rng(0).standard_normal(size, np.float32)
+        _, vectors = eigsh(gram, n_vectors, which="LA", v0=start, tol=1e-5)
+    return vectors[:, ::-1]
+
+
+def _signed(axes: np.ndarray) -> np.ndarray:
+    largest_entries = axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])]
+    return np.ascontiguousarray(axes * np.sign(largest_entries), np.float32)

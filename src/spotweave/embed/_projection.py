@@ -7,12 +7,16 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from spotweave.data import Expression, Layout, normalize
+from spotweave.data import Expression, Layout, even_ranges, normalize
 from spotweave.graph import spatial_graph, subgraph
 from spotweave.integrate import Integration, IntegrationSettings
 
 from ._axes import leading_axes
 from ._batched import BatchedMatrix
+from ._depth import DepthOffsets
+from ._residuals import Residuals
+
+_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,11 @@ class ProjectionSettings:
         Each gene is clipped this many standard deviations from its mean.
     signal_power
         Each gene is weighted by its covariance between neighbours, to this power.
-    n_power_steps, n_spare_components
-        Steps of the subspace iteration, and further components that it carries along.
+    signal_errors
+        A covariance under this many standard errors may be chance, and counts as exactly that much. Choosing genes by
+        chance covariances would make noise look spatial.
+    correct_depth
+        Whether to subtract the `DepthOffsets`, and to give shallow spots less say in the axes.
     sample_entries, min_sample_spots, max_sample_spots
         The map is fitted on a sample with about this many non-zero entries, within these numbers of spots.
     """
@@ -37,8 +44,8 @@ class ProjectionSettings:
     n_genes: int = 2000
     clip_deviations: float = 3.0
     signal_power: float = 0.1
-    n_power_steps: int = 4
-    n_spare_components: int = 15
+    signal_errors: float = 3.0
+    correct_depth: bool = True
     sample_entries: int = 2**23
     min_sample_spots: int = 8_000
     max_sample_spots: int = 60_000
@@ -61,6 +68,8 @@ class Projection:
         Orthonormal principal axes, shape (genes, components).
     means
         Each gene's mean after clipping and scaling.
+    offsets
+        What depth alone adds to the clipped values; None unless the values come from counts.
     integration
         Corrects the components' batches. A network needs that of its input, or it would pair spots by their batch.
     """
@@ -71,6 +80,7 @@ class Projection:
     scales: np.ndarray
     axes: np.ndarray
     means: np.ndarray
+    offsets: DepthOffsets | None
     integration: Integration | None = None
 
     @classmethod
@@ -90,22 +100,25 @@ class Projection:
         _clip(sample.values, floors, ceilings)
 
         means = sample.means()
-        covariances = sample.neighbor_covariances(subgraph(spatial_graph(layout), rows), means)
-        genes, scales = _choose_genes(expression, covariances, deviations, settings)
+        graph = subgraph(spatial_graph(layout), rows)
+        covariances = sample.neighbor_covariances(graph, means)
+        genes, scales = _choose_genes(expression, covariances, deviations, graph.nnz // 2, settings)
         sample = BatchedMatrix(_columns(sample.values, genes), batch_sizes)
-        sample.values.data *= scales.take(sample.values.indices)
-        means = means[:, genes] * scales
 
-        axes, scores = leading_axes(
-            sample, means, settings.n_components, settings.n_spare_components, settings.n_power_steps
-        )
-        overall_means = np.average(means, 0, batch_sizes).astype(np.float32)
-        projection = cls(genes, floors[genes], ceilings[genes], scales, axes, overall_means)
+        offsets = None
+        residuals = Residuals(sample, means[:, genes], scales)
+        if settings.correct_depth and expression.depths is not None:
+            rates = expression.shares[genes] * expression.depth
+            offsets = DepthOffsets.of_poisson(rates, ceilings[genes], expression.depths[~expression.empty])
+            residuals = residuals.without_depth(offsets, expression.depths[layout.order[rows]])
+        axes = leading_axes(residuals.dense, len(rows), len(genes), settings.n_components)
+
+        overall_means = np.average(residuals.means, 0, batch_sizes).astype(np.float32) * scales
+        projection = cls(genes, floors[genes], ceilings[genes], scales, axes, overall_means, offsets)
         if len(rows) < len(layout):
             return projection, projection.transform(expression, layout)
-        batch_offsets = (means - overall_means) @ axes
-        components = scores + np.repeat(batch_offsets, batch_sizes, 0)
-        return projection, _fill_empty_spots(components[np.argsort(rows)], expression, layout)
+        components = projection._project_clipped(sample.values, axes)[np.argsort(rows)]
+        return projection, projection._corrected(components, axes, expression, layout)
 
     @classmethod
     def fit_integrated(
@@ -125,7 +138,7 @@ class Projection:
             axes = axes @ np.linalg.inv(0.99 * axes.T @ axes + 0.01 * np.eye(axes.shape[1], dtype=np.float32))
         project = partial(self._project_chunk, axes=axes, scale=expression.scale)
         components = expression.matrix.stack(project, expression.sizes, to=layout.rank)
-        components = _fill_empty_spots(components, expression, layout)
+        components = self._corrected(components, axes, expression, layout)
         return components if self.integration is None else self.integration.transform(components, layout).at()
 
     def gene_weights(self, n_genes: int) -> np.ndarray:
@@ -135,7 +148,21 @@ class Projection:
     def _project_chunk(self, chunk: sp.csr_array, sizes: np.ndarray, *, axes: np.ndarray, scale: str) -> np.ndarray:
         x = _columns(normalize(chunk, sizes, scale), self.genes)
         _clip(x, self.floors, self.ceilings)
+        return self._project_clipped(x, axes)
+
+    def _project_clipped(self, x: sp.csr_array, axes: np.ndarray) -> np.ndarray:
         return x @ (self.scales[:, None] * axes) - self.means @ axes
+
+    def _corrected(
+        self, components: np.ndarray, axes: np.ndarray, expression: Expression, layout: Layout
+    ) -> np.ndarray:
+        """The components less the part that depth explains, and with empty spots filled; in place."""
+        depths = expression.depths
+        if self.offsets is not None and depths is not None:
+            projected_table = self.offsets.table * self.scales @ axes
+            for rows in even_ranges(len(layout), _BLOCK):
+                components[rows] -= self.offsets.weights(depths[layout.order[rows]]) @ projected_table
+        return _fill_empty_spots(components, expression, layout)
 
 
 def _sample_by_batch(expression: Expression, layout: Layout, settings: ProjectionSettings) -> np.ndarray:
@@ -145,16 +172,18 @@ def _sample_by_batch(expression: Expression, layout: Layout, settings: Projectio
 
 
 def _choose_genes(
-    expression: Expression, covariances: np.ndarray, deviations: np.ndarray, settings: ProjectionSettings
+    expression: Expression, covariances: np.ndarray, deviations: np.ndarray, n_edges: int, settings: ProjectionSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The genes that neighbours share most, and the factor that standardises and weights each."""
+    """The genes that neighbours share most, then the commonest; and the factor that standardises and weights each."""
     fewest_spots = min(10, len(expression.empty) // 100)
     usable = (expression.n_detected >= fewest_spots) & (deviations > 0)
     if not usable.any():
         usable = expression.n_detected > 0
     deviations = np.where(deviations > 0, deviations, 1)
-    signals = np.where(usable, np.maximum(covariances / deviations**2, 1e-9), 0)
-    genes = np.sort(np.argsort(-signals, kind="stable")[: min(settings.n_genes, usable.sum())])
+    chance = settings.signal_errors / np.sqrt(max(n_edges, 1))
+    signals = np.where(usable, np.maximum(covariances / deviations**2, chance + 1e-9), 0)
+    ranked = np.lexsort((-deviations, -expression.n_detected, -signals))
+    genes = np.sort(ranked[: min(settings.n_genes, usable.sum())])
     scales = signals[genes] ** settings.signal_power / deviations[genes]
     return genes, scales.astype(np.float32)
 

@@ -64,16 +64,24 @@ class Integrated:
         Before the correction, shape (spots, dimensions).
     shifts
         What is subtracted from each batch, shape (batches, dimensions).
+    transcripts
+        The counts on which each vector rests, if they are known.
     """
 
     layout: Layout
     vectors: np.ndarray
     shifts: np.ndarray
+    transcripts: np.ndarray | None = None
 
     @classmethod
     def unchanged(cls, vectors: np.ndarray, layout: Layout) -> Self:
         """Vectors that are to stay as they are."""
         return cls(layout, vectors, np.zeros((layout.n_batches, vectors.shape[1]), np.float32))
+
+    def select(self, spots: np.ndarray) -> "Integrated":
+        """Only the given spots, ascending."""
+        transcripts = None if self.transcripts is None else self.transcripts[spots]
+        return Integrated(self.layout.select(spots), self.vectors[spots], self.shifts, transcripts)
 
     def at(self, rows: np.ndarray | slice = slice(None), origin: np.ndarray | float = 0) -> np.ndarray:
         """The corrected vectors of some spots, measured from ``origin``."""

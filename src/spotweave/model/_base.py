@@ -123,7 +123,7 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         self._trained.require_division()
         with threads(self.n_jobs):
             described = self._describe(adata, keys)
-            probabilities = self._trained.probabilities(described.tissue, described.embedded)[described.spots]
+            probabilities = self._trained.labelled(described.tissue, described.embedded).probabilities[described.spots]
         labels = numbered_labels(probabilities)
         if soft:
             return pd.DataFrame(probabilities, index=described.data.obs_names, columns=labels.categories)
@@ -369,7 +369,8 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
             params["hops"] = partition.request.smoothing * fit.spatial.smoother.hops
         probabilities = domains.probabilities[described.spots]
         confidence = domains.confidence[described.spots]
-        return Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores)
+        levels = None if domains.levels is None else domains.levels.iloc[described.spots]
+        return Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores, levels)
 
     def _embedding_key_in(self, data: Table) -> str:
         """Where the embedding goes in these data."""

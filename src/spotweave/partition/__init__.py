@@ -1,8 +1,20 @@
 """The fourth stage: dividing an embedded tissue into domains."""
 
+from ._assessment import Assessment
 from ._classifier import Classifier
 from ._ensemble import EnsembleSettings
 from ._partition import METHODS, Partition, Request
+from ._settings import RefinementSettings
 from ._tissue import Domains, EmbeddedTissue
 
-__all__ = ["METHODS", "Classifier", "Domains", "EmbeddedTissue", "EnsembleSettings", "Partition", "Request"]
+__all__ = [
+    "METHODS",
+    "Assessment",
+    "Classifier",
+    "Domains",
+    "EmbeddedTissue",
+    "EnsembleSettings",
+    "Partition",
+    "RefinementSettings",
+    "Request",
+]

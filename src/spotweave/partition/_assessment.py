@@ -10,11 +10,11 @@ from ._labelling import Labelling
 from ._merges import supported_numbers
 from ._search import Search
 from ._settings import RefinementSettings
-from ._spots import indicators
+from ._spots import cross_counts, indicators
 from ._tissue import EmbeddedTissue
 
 _MUCH_SMALLER = 1 / 3
-_MOSAIC_BORDER_COST = 0.2
+_MOSAIC_BORDER_COST = 0.35
 _KEPT_SHARE = 0.8
 _N_REPEATS = 3
 _LEAST_AGREEMENT = 0.5
@@ -137,7 +137,8 @@ class Assessment:
         settings = self.settings
         if self._given.is_mosaic():
             # Neighbours blur a mosaic, and all of it is border. So they need only confirm what its own labels show.
-            settings = replace(settings, border_cost=_MOSAIC_BORDER_COST * settings.border_cost)
+            cheaper = {name: _MOSAIC_BORDER_COST * getattr(settings, name) for name in ("border_cost", "border_margin")}
+            settings = replace(settings, **cheaper)
         return Labelling.of(self._given.spots, self._votes, settings)
 
     def _found_again(self, rng: np.random.Generator) -> np.ndarray:
@@ -149,8 +150,7 @@ class Assessment:
         search = replace(self._search, tissue=perturbed, seed=int(rng.integers(2**32)))
         vote, _, refined = search.divide(k)
         found = vote.probabilities(smoothed.embedding).argmax(1) if refined is None else refined
-        pairs = self.labels[kept] * k + found
-        return _best_f1(np.bincount(pairs, minlength=k * k).reshape(k, k))
+        return _best_f1(cross_counts(self.labels[kept], k, found, k))
 
 
 def _best_f1(overlaps: np.ndarray) -> np.ndarray:

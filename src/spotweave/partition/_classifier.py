@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from spotweave.data import even_ranges, map_blocks
+from spotweave.data import even_ranges
 
-from ._mixture import log_densities, posteriors
+from ._mixture import Moments, log_densities, posteriors
 
-_BLOCK = 2**13
+_BLOCK = 2**12
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,20 @@ class Classifier:
         intercepts = np.log(shares) - 0.5 * np.vecdot(slopes, means)
         return cls(centre, slopes[None].astype(np.float32), intercepts[None].astype(np.float32), np.ones(1, np.float32))
 
+    @classmethod
+    def of_mixture(cls, centre: np.ndarray, fitted: Moments, temperature: float = 1.0) -> Self:
+        """The posterior of one fitted mixture, whose components are as likely as they are large."""
+        slopes, intercepts = fitted.discriminants()
+        intercepts += np.log(fitted.sizes)
+        return cls(centre, slopes / temperature, intercepts / temperature, np.ones(1, np.float32))
+
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """The voters' mean posterior, shape (spots, K)."""
-
-        def of_block(rows: slice) -> np.ndarray:
-            logits = log_densities(values[rows] - self.centre, self.slopes, self.intercepts)
-            return np.tensordot(self.weights, posteriors(logits), 1).T
-
-        blocks = even_ranges(len(values), _BLOCK)
         result = np.empty((len(values), self.intercepts.shape[1]), np.float32)
-        for rows, probabilities in zip(blocks, map_blocks(of_block, blocks, "Labelling", len(blocks)), strict=True):
-            result[rows] = probabilities
+        # Blocks this small stay in the processor's cache.
+        for rows in even_ranges(len(values), _BLOCK):
+            logits = log_densities(values[rows] - self.centre, self.slopes, self.intercepts)
+            result[rows] = np.tensordot(self.weights, posteriors(logits), 1).T
         return np.minimum(result, 1, out=result)
 
     def reordered(self, order: np.ndarray) -> Self:

@@ -1,6 +1,7 @@
-"""The default method, ``"search"``: an ensemble of Gaussian mixtures on the smoothed embedding."""
+"""An ensemble of Gaussian mixtures on the smoothed embedding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -9,7 +10,7 @@ from spotweave.data import spread
 
 from ._classifier import Classifier
 from ._mixture import fit_mixtures, kmeans_starts, log_densities, merge_down, moments, one_hot, posteriors
-from ._tissue import Domains, EmbeddedTissue
+from ._tissue import EmbeddedTissue
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,6 @@ class EnsembleSettings:
         The mixtures that vote, and the share of the best one. The others outvote it only where nearly all agree.
     temperature
         The log densities are divided by this, because smoothing makes the raw posteriors far too sure.
-    domain_price, max_auto_domains
-        For ``"auto"``, the share of the variance that a domain must explain, and the most domains to try.
     """
 
     start_dimensions: tuple[int, ...] = (5, 9, 15)
@@ -49,28 +48,54 @@ class EnsembleSettings:
     n_voters: int = 8
     best_vote: float = 0.4
     temperature: float = 7.0
-    domain_price: float = 0.03
-    max_auto_domains: int = 30
 
 
-def ensemble(tissue: EmbeddedTissue, k: int, seed: int, settings: EnsembleSettings) -> tuple[Classifier, Domains]:
-    """Fit mixtures on an even sample of the smoothed embedding, and let the best few vote on every spot."""
-    n_spots = len(tissue.smoothed)
-    # Neighbours repeat each other after smoothing, so a sample loses little.
-    sample = tissue.smoothed[spread(n_spots, max(3000, 400 * k, min(n_spots // 10, 20_000)))]
-    centre = sample.mean(0)
-    z = sample - centre
-    members = best_mixtures(z, k, np.random.default_rng(seed), settings)
-    classifier = vote_of(z, centre, members, settings)
-    return classifier, Domains.from_probabilities(classifier.probabilities(tissue.smoothed))
+@dataclass(frozen=True)
+class Ensemble:
+    """The best few mixtures on an even sample of the smoothed embedding.
 
+    Attributes
+    ----------
+    sample
+        The positions of the sample among the rows that were given.
+    centre, z
+        Its mean, and its embedding less that mean.
+    members
+        Memberships with the best mixture first, shape (mixtures, k, sample).
+    settings
+        The constants.
+    """
 
-def vote_of(z: np.ndarray, centre: np.ndarray, members: np.ndarray, settings: EnsembleSettings) -> Classifier:
-    """The classifier in which mixtures vote, given as memberships with the best first."""
-    slopes, intercepts = moments(z, members, _floor(z, settings)).discriminants()
-    weights = np.full(len(members), (1 - settings.best_vote) / max(len(members) - 1, 1), np.float32)
-    weights[0] = settings.best_vote
-    return Classifier(centre, slopes / settings.temperature, intercepts / settings.temperature, weights / weights.sum())
+    sample: np.ndarray
+    centre: np.ndarray
+    z: np.ndarray
+    members: np.ndarray
+    settings: EnsembleSettings
+
+    @classmethod
+    def fit(cls, tissue: EmbeddedTissue, rows: np.ndarray, k: int, seed: int, settings: EnsembleSettings) -> Self:
+        """Fit mixtures of ``k`` components to some rows."""
+        # Neighbours repeat each other after smoothing, so a sample loses little.
+        sample = tissue.layout.even_sample(rows, max(3000, 400 * k, min(len(rows) // 10, 20_000)))
+        values = tissue.require_smoothed().embedding[rows[sample]]
+        centre = values.mean(0)
+        z = values - centre
+        return cls(sample, centre, z, best_mixtures(z, k, np.random.default_rng(seed), settings), settings)
+
+    def led_by(self, labels: np.ndarray) -> Self:
+        """The same voters behind better ``labels`` of the rows, and with their numbers."""
+        leader = one_hot(labels[None, self.sample], self.members.shape[1])
+        return replace(self, members=_matched(np.concatenate([leader, self.members[:-1]])))
+
+    def vote(self) -> Classifier:
+        """The classifier in which the mixtures vote."""
+        settings = self.settings
+        n_voters = len(self.members)
+        slopes, intercepts = moments(self.z, self.members, _floor(self.z, settings)).discriminants()
+        weights = np.full(n_voters, (1 - settings.best_vote) / max(n_voters - 1, 1), np.float32)
+        weights[0] = settings.best_vote
+        weights /= weights.sum()
+        return Classifier(self.centre, slopes / settings.temperature, intercepts / settings.temperature, weights)
 
 
 def best_mixtures(z: np.ndarray, k: int, rng: np.random.Generator, settings: EnsembleSettings) -> np.ndarray:
@@ -94,6 +119,11 @@ def best_mixtures(z: np.ndarray, k: int, rng: np.random.Generator, settings: Ens
     fitted = moments(z, one_hot(members.argmax(1), k), floor)
     n_slivers = (fitted.sizes < settings.smallest_share * len(z) / k).sum(1)
     voters = members[np.lexsort((-fitted.log_likelihoods(), n_slivers))[: settings.n_voters]]
+    return _matched(voters)
+
+
+def _matched(voters: np.ndarray) -> np.ndarray:
+    """Memberships in which each mixture's components are numbered as the first one's."""
     matches = [linear_sum_assignment(voters[0] @ voter.T, maximize=True)[1] for voter in voters]
     return np.array([voter[match] for voter, match in zip(voters, matches, strict=True)])
 

@@ -8,6 +8,7 @@ scikit-learn fits one mixture at a time and always learns the components' weight
 as long as all the mixtures of a Visium slice do here.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,16 @@ def posteriors(logits: np.ndarray) -> np.ndarray:
     np.maximum(logits, -30, out=logits)
     np.exp(logits, out=logits)
     logits /= logits.sum(1, keepdims=True)
+    return logits
+
+
+def softmax_rows(logits: np.ndarray) -> np.ndarray:
+    """`posteriors` for logits of shape (spots, components), in place."""
+    # NumPy is slow to reduce many short rows, so the maximum is taken a column at a time and the sum as a product.
+    logits -= reduce(np.maximum, logits.T)[:, None].copy()
+    np.maximum(logits, -30, out=logits)
+    np.exp(logits, out=logits)
+    logits /= (logits @ np.ones(logits.shape[1], logits.dtype))[:, None]
     return logits
 
 

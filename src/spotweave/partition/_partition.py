@@ -1,6 +1,7 @@
 """From an embedded tissue to exactly K domains, and the rule that labels other spots."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Literal, Self
 
@@ -11,10 +12,14 @@ from spotweave.messages import announce, option
 
 from . import _classic
 from ._classifier import Classifier
-from ._ensemble import EnsembleSettings, ensemble
-from ._number import score_numbers
+from ._ensemble import EnsembleSettings
 from ._order import spatial_order
+from ._refinement import Refinement
+from ._search import Search
+from ._settings import RefinementSettings
 from ._tissue import Domains, EmbeddedTissue
+
+logger = logging.getLogger(__name__)
 
 _CLASSIC = {"kmeans": _classic.kmeans, "mclust": _classic.mclust, "leiden": _classic.leiden}
 METHODS = ("search", *_CLASSIC)
@@ -70,52 +75,85 @@ class Partition:
     request
         What was asked for.
     classifier
-        The rule that labels spots.
+        The rule that labels spots, unless there is a refinement.
+    refinement
+        The rule of the search, if it refined its domains on the unsmoothed spots.
     scores
-        If the number of domains was chosen from the data, the ``score`` of each ``n_domains``.
+        If the number of domains was chosen from the data, the `Levels.scores`.
     """
 
     request: Request
     classifier: Classifier
+    refinement: Refinement | None
     scores: pd.DataFrame | None
 
     @classmethod
     @announce("Finding domains")
     def fit_transform(
-        cls, tissue: EmbeddedTissue, request: Request, settings: EnsembleSettings
+        cls, tissue: EmbeddedTissue, request: Request, ensemble: EnsembleSettings, refinement: RefinementSettings
     ) -> tuple[Self, Domains]:
         """Divide a tissue; also returns its domains, each of which has spots."""
-        scores = None
-        if request.n_domains == "auto":
-            scores = score_numbers(_features(tissue, request), request.seed, settings)
-            k = int(scores["n_domains"][scores["score"].idxmax()])
-        else:
-            k = int(request.n_domains)
+        search = Search(tissue, request.seed, ensemble, refinement)
+        is_auto = request.n_domains == "auto"
+        k = search.levels.chosen if is_auto else int(request.n_domains)
+        scores = search.levels.scores if is_auto else None
         if k == 1:
-            classifier, domains = _one_domain(_features(tissue, request))
+            partition = cls(request, _one_domain(_features(tissue, request)), None, scores)
+            domains = partition.transform(tissue)
         elif request.method == "search":
-            classifier, domains = ensemble(tissue, k, request.seed, settings)
+            vote, rule, labels = search.divide(k)
+            partition = cls(request, vote, rule, scores)
+            domains = partition.transform(tissue, labels)
         else:
             classifier, domains = _CLASSIC[request.method](tissue, k, request.seed)
-        order = spatial_order(tissue, domains.labels, k)
-        numbered = Domains(domains.probabilities[:, order], domains.confidence)
-        _fill_empty_domains(numbered)
-        return cls(request, classifier.reordered(order), scores), numbered
+            partition = cls(request, classifier, None, scores)
+        partition._note_missing_support(k)
 
-    def transform(self, tissue: EmbeddedTissue) -> np.ndarray:
-        """The probability of each domain at other spots, shape (spots, domains)."""
-        return self.classifier.probabilities(_features(tissue, self.request))
+        order = spatial_order(tissue, domains.labels, k)
+        levels = search.other_levels() if is_auto else None
+        numbered = Domains(domains.probabilities[:, order], domains.confidence, levels)
+        _fill_empty_domains(numbered)
+        return partition._reordered(order), numbered
+
+    def transform(self, tissue: EmbeddedTissue, labels: np.ndarray | None = None) -> Domains:
+        """The domains of any spots. ``labels`` is as for `Refinement.probabilities`."""
+        features = _features(tissue, self.request)
+        if self.refinement is None:
+            probabilities = self.classifier.probabilities(features)
+            return Domains(probabilities, probabilities.max(1) * tissue.evidence_shares())
+        probabilities = np.empty((len(features), len(self.refinement.families)), np.float32)
+        confidence = tissue.evidence_shares()
+        for block, refined in self.refinement.probabilities(tissue, labels):
+            if share := self.refinement.vote_share:
+                refined = (1 - share) * refined + share * self.classifier.probabilities(features[block])
+            probabilities[block] = np.minimum(refined, 1)
+            confidence[block] *= self.refinement.confidence(probabilities[block])
+        return Domains(probabilities, confidence)
+
+    def _reordered(self, order: np.ndarray) -> Self:
+        refinement = None if self.refinement is None else self.refinement.reordered(order)
+        return replace(self, classifier=self.classifier.reordered(order), refinement=refinement)
+
+    def _note_missing_support(self, k: int) -> None:
+        n_supported = k if self.refinement is None else self.refinement.families.max() + 1
+        if n_supported < k and self.scores is None:
+            logger.warning(
+                "The data support only %d of the %d domains. The others differ from those by no more than chance, so "
+                "their spots have a low confidence. Pass %s to find the number.",
+                n_supported,
+                k,
+                option("n_domains", "auto"),
+            )
 
 
 def _features(tissue: EmbeddedTissue, request: Request) -> np.ndarray:
     """The values on which a method's classifier acts."""
-    return tissue.smoothed if request.method == "search" else tissue.embedding
+    return tissue.require_smoothed().embedding if request.method == "search" else tissue.embedding
 
 
-def _one_domain(features: np.ndarray) -> tuple[Classifier, Domains]:
+def _one_domain(features: np.ndarray) -> Classifier:
     origin = np.zeros(features.shape[1], np.float32)
-    classifier = Classifier.of_gaussians(origin, origin[None], np.eye(len(origin)), np.ones(1))
-    return classifier, Domains.from_probabilities(classifier.probabilities(features))
+    return Classifier.of_gaussians(origin, origin[None], np.eye(len(origin)), np.ones(1))
 
 
 def _fill_empty_domains(domains: Domains) -> None:

@@ -9,6 +9,7 @@ from spotweave.data import Reference, Tissue
 from spotweave.embed import View
 from spotweave.integrate import Integrated, familiarity, profile_agreement
 from spotweave.partition import Domains, EmbeddedTissue, Partition, Request
+from spotweave.smooth import Smoothed
 
 from ._encoder import Encoded, EncoderType, History
 from ._stages import PipelineSettings, Spatial
@@ -84,9 +85,8 @@ class Fit(Generic[EncoderType]):
             views.append(view)
             parts.append(components)
 
-        is_rna = expression.scale in ("counts", "log")
-        genes_per_spot = float(expression.n_detected.sum() / len(tissue.layout)) if is_rna else np.inf
-        spatial, integrated, smoothed = Spatial.fit_transform(_joined(parts), tissue.layout, settings, genes_per_spot)
+        transcripts = _transcripts(tissue, views)
+        spatial, integrated, smoothed = Spatial.fit_transform(_joined(parts), tissue.layout, settings, transcripts)
         training = TrainingSpots(tissue.fingerprint, integrated.vectors, integrated.shifts)
         fit = cls(references, encoded.encoder, views, spatial, None, training, settings, encoded.history)
         return fit, fit._embedded(integrated, smoothed)
@@ -104,6 +104,7 @@ class Fit(Generic[EncoderType]):
             parts = [self.encoder.transform(tissue)]
             parts += [view.transform(values, tissue.layout) for view, values in views]
             integrated = self.spatial.integration.transform(_joined(parts), tissue.layout)
+        integrated = replace(integrated, transcripts=_transcripts(tissue, self.views))
         return self._embedded(integrated, self.spatial.smoother.transform(integrated))
 
     def latent(self, embedded: EmbeddedTissue) -> np.ndarray:
@@ -113,14 +114,18 @@ class Fit(Generic[EncoderType]):
     def divided(self, tissue: Tissue, embedded: EmbeddedTissue, request: Request, spots: np.ndarray) -> Self:
         """The same fit, with a partition of some ``spots`` of a tissue. The others take no part, but get a domain."""
         requested = self.spatial.for_request(embedded, request)
+        settings = (self.settings.ensemble, self.settings.refinement)
         if len(spots) == len(tissue.layout):
-            partition, domains = Partition.fit_transform(requested, request, self.settings.ensemble)
+            partition, domains = Partition.fit_transform(requested, request, *settings)
         else:
             spots = np.sort(spots)
-            partition, found = Partition.fit_transform(requested.select(spots), request, self.settings.ensemble)
-            domains = Domains.from_probabilities(partition.transform(requested))
+            partition, found = Partition.fit_transform(requested.select(spots), request, *settings)
+            domains = partition.transform(requested)
             domains.probabilities[spots] = found.probabilities
             domains.confidence[spots] = found.confidence
+            if found.levels is not None:
+                levels = found.levels.set_axis(spots).reindex(range(len(tissue.layout)), fill_value=-1)
+                domains = replace(domains, levels=levels)
         return replace(self, division=Division(partition, tissue.fingerprint, domains))
 
     def require_division(self) -> Division:
@@ -129,33 +134,41 @@ class Fit(Generic[EncoderType]):
             raise RuntimeError("The model has no domains yet. Call fit_domains() first.")
         return self.division
 
-    def probabilities(self, tissue: Tissue, embedded: EmbeddedTissue) -> np.ndarray:
-        """The probability of each domain at any spots, shape (spots, domains)."""
-        division = self.require_division()
-        if tissue.fingerprint == division.fingerprint:
-            return division.domains.probabilities
-        return division.partition.transform(self.spatial.for_request(embedded, division.partition.request))
-
-    def domains(self, tissue: Tissue, embedded: EmbeddedTissue) -> Domains:
-        """The `probabilities` with a confidence, which is lower where new tissue is unlike any in training."""
+    def labelled(self, tissue: Tissue, embedded: EmbeddedTissue) -> Domains:
+        """The domains of any spots, as the partition alone sees them."""
         division = self.require_division()
         if tissue.fingerprint == division.fingerprint:
             return division.domains
-        probabilities = self.probabilities(tissue, embedded)
+        return division.partition.transform(self.spatial.for_request(embedded, division.partition.request))
+
+    def domains(self, tissue: Tissue, embedded: EmbeddedTissue) -> Domains:
+        """The spots as `labelled`, with a confidence that is lower where new tissue is unlike any in training."""
+        domains = self.labelled(tissue, embedded)
+        if tissue.fingerprint == self.require_division().fingerprint:
+            return domains
         known = familiarity(embedded.unsmoothed, self.spatial.integration)
         known *= profile_agreement(tissue.expression, self.references[0], self.spatial.integration.settings)
-        return Domains(probabilities, probabilities.max(1) * known)
+        return replace(domains, confidence=domains.confidence * known)
 
     @property
     def _n_latent(self) -> int:
         return self.training.vectors.shape[1] - sum(view.n_dimensions for view in self.views)
 
-    def _embedded(self, integrated: Integrated, smoothed: np.ndarray) -> EmbeddedTissue:
+    def _embedded(self, integrated: Integrated, smoothed: Smoothed) -> EmbeddedTissue:
         layout = integrated.layout
         latent, views = np.hsplit(integrated.vectors, [self._n_latent])
         uncorrected = [view.projection.integration is None for view in self.views for _ in range(view.n_dimensions)]
         views = views - (integrated.shifts[:, self._n_latent :] * np.array(uncorrected, bool))[layout.batches]
-        return EmbeddedTissue(integrated, smoothed, self.encoder.embedding(latent, views, smoothed, layout))
+        embedding = self.encoder.embedding(latent, views, smoothed.embedding, layout)
+        return EmbeddedTissue(integrated, smoothed, embedding)
+
+
+def _transcripts(tissue: Tissue, views: list[View]) -> np.ndarray | None:
+    """The counts on which each spot's vector rests. A view of full weight adds as many as the median spot has."""
+    transcripts = tissue.transcripts
+    if transcripts is None or not views:
+        return transcripts
+    return transcripts + np.median(transcripts) * np.float32(sum(view.weight for view in views))
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

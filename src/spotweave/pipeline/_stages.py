@@ -8,8 +8,8 @@ import numpy as np
 from spotweave.data import Layout
 from spotweave.embed import ProjectionSettings
 from spotweave.integrate import Integrated, Integration, IntegrationSettings
-from spotweave.partition import Domains, EmbeddedTissue, EnsembleSettings, Partition, Request
-from spotweave.smooth import Smoother, SmoothingSettings
+from spotweave.partition import Domains, EmbeddedTissue, EnsembleSettings, Partition, RefinementSettings, Request
+from spotweave.smooth import Smoothed, Smoother, SmoothingSettings
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class PipelineSettings:
     integration: IntegrationSettings = field(default_factory=IntegrationSettings)
     smoothing: SmoothingSettings = field(default_factory=SmoothingSettings)
     ensemble: EnsembleSettings = field(default_factory=EnsembleSettings)
+    refinement: RefinementSettings = field(default_factory=RefinementSettings)
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,16 @@ class Spatial:
 
     @classmethod
     def fit_transform(
-        cls, vectors: np.ndarray, layout: Layout, settings: PipelineSettings, genes_per_spot: float = np.inf
-    ) -> tuple[Self, Integrated, np.ndarray]:
-        """Learn both stages; also returns the outcome of each. ``genes_per_spot`` is as for `Smoother`."""
+        cls,
+        vectors: np.ndarray,
+        layout: Layout,
+        settings: PipelineSettings,
+        transcripts: np.ndarray | None = None,
+    ) -> tuple[Self, Integrated, Smoothed]:
+        """Learn both stages; also returns the outcome of each. ``transcripts`` is as for `Integrated`."""
         integration, integrated = Integration.fit_transform(vectors, layout, settings.integration)
-        smoother, smoothed = Smoother.fit_transform(integrated, settings.smoothing, genes_per_spot)
+        integrated = replace(integrated, transcripts=transcripts)
+        smoother, smoothed = Smoother.fit_transform(integrated, settings.smoothing)
         return cls(integration, smoother), integrated, smoothed
 
     def for_request(self, tissue: EmbeddedTissue, request: Request) -> EmbeddedTissue:
@@ -51,10 +57,10 @@ class Spatial:
 def partition_embedding(
     embedding: np.ndarray, layout: Layout, request: Request, settings: PipelineSettings
 ) -> tuple[Partition, Domains]:
-    """Divide an embedding from elsewhere. Only the search has it integrated and smoothed first."""
-    if request.method == "search":
+    """Divide an embedding from elsewhere. Only the search, and its choice of a number, integrate and smooth it."""
+    if request.method == "search" or request.n_domains == "auto":
         spatial, integrated, smoothed = Spatial.fit_transform(embedding, layout, settings)
         tissue = spatial.for_request(EmbeddedTissue(integrated, smoothed, embedding), request)
     else:
         tissue = EmbeddedTissue.as_given(embedding, layout)
-    return Partition.fit_transform(tissue, request, settings.ensemble)
+    return Partition.fit_transform(tissue, request, settings.ensemble, settings.refinement)

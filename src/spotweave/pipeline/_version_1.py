@@ -5,7 +5,11 @@ integration of their own. Without that, a new slice that differs much from the t
 elsewhere, and get other labels than it did.
 """
 
+from dataclasses import asdict
+
 import numpy as np
+
+from spotweave.partition import RefinementSettings
 
 from ._fields import Fields
 
@@ -15,8 +19,8 @@ _PROJECTION = {
     "n_genes": 2000,
     "clip_deviations": 3.0,
     "signal_power": 0.1,
-    "n_power_steps": 4,
-    "n_spare_components": 15,
+    "signal_errors": 0.0,
+    "correct_depth": False,
     "sample_entries": 2**23,
     "min_sample_spots": 8_000,
     "max_sample_spots": 60_000,
@@ -44,10 +48,14 @@ _SMOOTHING = {
     "guide_dimensions": 8,
     "hops_slope": 2.0,
     "hops_intercept": -1.7,
-    "pooled_genes": 40.0,
+    "fine_scale": np.inf,
+    "fine_hops": 0.0,
+    "fine_counts": 0.0,
+    "pooled_counts": 50.0,
     "max_sparse_hops": 6.0,
     "wide_share": 0.3,
     "wide_factor": 4.0,
+    "counting_share": 0.0,
     "sample_spots": 2**15,
     "block_spots": 2**17,
     "halo_hops": 12,
@@ -64,9 +72,9 @@ _ENSEMBLE = {
     "n_voters": 8,
     "best_vote": 0.4,
     "temperature": 7.0,
-    "domain_price": 0.03,
-    "max_auto_domains": 30,
 }
+# Version 1 had no refinement. Its saved domains stay as they are, and new ones are found as in any other model.
+_REFINEMENT = asdict(RefinementSettings())
 
 
 def migrate(header: Fields, state: Fields) -> tuple[Fields, Fields]:
@@ -90,7 +98,7 @@ def migrate(header: Fields, state: Fields) -> tuple[Fields, Fields]:
         "views": {index: view | {"projection": _projection(view)} for index, view in state["views"].items()},
         "spatial": {
             "integration": {"anchors": smoother["anchors"], "settings": _INTEGRATION},
-            "smoother": smoother | {"settings": _SMOOTHING},
+            "smoother": smoother | {"attenuation": None, "settings": _SMOOTHING},
         },
         "division": _division(state["domains"], header["domain_params"]),
         "training": {
@@ -103,6 +111,7 @@ def migrate(header: Fields, state: Fields) -> tuple[Fields, Fields]:
             "integration": _INTEGRATION,
             "smoothing": _SMOOTHING,
             "ensemble": _ENSEMBLE,
+            "refinement": _REFINEMENT,
         },
         "history": state["history"],
     }
@@ -117,10 +126,11 @@ def _division(domains: Fields | None, params: Fields) -> Fields | None:
         "partition": {
             "request": params | {"n_domains": n_domains},
             "classifier": domains["classifier"],
+            "refinement": None,
             "scores": domains["scores"],
         },
         "fingerprint": params["fitted_on"],
-        "domains": domains,
+        "domains": domains | {"levels": None},
     }
 
 
@@ -128,7 +138,7 @@ def _projection(holder: Fields) -> Fields | None:
     if "projection" not in holder:
         return None
     projection = holder["projection"]
-    return projection | {"integration": {"anchors": projection["anchors"], "settings": _INTEGRATION}}
+    return projection | {"offsets": None, "integration": {"anchors": projection["anchors"], "settings": _INTEGRATION}}
 
 
 def _spectral(fitted: Fields, options: Fields) -> Fields:

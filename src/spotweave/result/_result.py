@@ -44,6 +44,9 @@ class Result:
         How the domains were found; empty for labels from elsewhere.
     scores
         If the number of domains was chosen from the data, the ``score`` of each ``n_domains``.
+    levels
+        In that case, the number of each spot's domain at the coarser and finer levels. Each level is a column that is
+        named by its number of domains.
     versions
         Of the packages that found the domains.
     """
@@ -53,6 +56,7 @@ class Result:
     confidence: np.ndarray | None
     params: Params
     scores: pd.DataFrame | None = None
+    levels: pd.DataFrame | None = None
     versions: dict[str, str] = field(default_factory=lambda: dict(_installed_versions()))
 
     @classmethod
@@ -74,7 +78,10 @@ class Result:
             if confidence is not None:
                 confidence[edited] = np.nan
         scores = record.get("n_domains_scores")
-        return cls(labels, probabilities, confidence, params, scores, dict(record.get("versions", {})))
+        levels = None
+        if "levels" in record and f"{key}_levels" in table.obsm:
+            levels = pd.DataFrame({name: column.cat.codes for name, column in table.obsm[f"{key}_levels"].items()})
+        return cls(labels, probabilities, confidence, params, scores, levels, dict(record.get("versions", {})))
 
     def write(self, table: Table, key: str) -> None:
         """Replace whatever was stored under ``key``, and the colours that went with it."""
@@ -89,6 +96,10 @@ class Result:
             table.obsm[f"{key}_probabilities"] = self.probabilities
         else:
             table.obsm.pop(f"{key}_probabilities", None)
+        if f"{key}_levels" in table.obsm and _are_levels(table, key):
+            table.obsm.pop(f"{key}_levels", None)
+        if "levels" in record:
+            table.obsm[f"{key}_levels"] = self._named_levels(table.obs_names)
         table.uns.pop(f"{key}_colors", None)
         if self.params:
             table.uns[key] = record
@@ -105,12 +116,22 @@ class Result:
         if self.scores is not None:
             ranked = self.scores.sort_values("score", ascending=False)["n_domains"].to_numpy()
             record |= {"n_domains_scores": self.scores, "runners_up": ranked[1 : 1 + _N_RUNNERS_UP]}
+        if self.levels is not None and self.levels.shape[1]:
+            record["levels"] = np.sort([*map(int, self.levels.columns), params["n_domains"]])
         return record
+
+    def _named_levels(self, index: pd.Index) -> pd.DataFrame:
+        columns = {} if self.levels is None else dict(self.levels.items())
+        return pd.DataFrame({name: _numbered(codes.to_numpy(), int(name)) for name, codes in columns.items()}, index)
 
 
 def numbered_labels(probabilities: np.ndarray) -> pd.Categorical:
     """The likeliest domain of each spot, named by its number."""
-    return pd.Categorical.from_codes(probabilities.argmax(1), [str(k) for k in range(probabilities.shape[1])])
+    return _numbered(probabilities.argmax(1), probabilities.shape[1])
+
+
+def _numbered(codes: np.ndarray, n_domains: int) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, [str(k) for k in range(n_domains)])
 
 
 def recorded_params(table: Table, key: str | None) -> Params:
@@ -143,6 +164,11 @@ def check_key(data: Table, key: str) -> None:
             f"obs[{key!r}] exists and holds no result of spotweave, so it is not replaced. "
             f"Pass another name as {option('key_added')}, or delete that column."
         )
+    if f"{key}_levels" in data.obsm and not _are_levels(data, key):
+        raise ValueError(
+            f"obsm['{key}_levels'] exists and holds no result of spotweave, so it is not replaced. "
+            f"Pass another name as {option('key_added')}, or delete it."
+        )
     if key not in data.uns and (place := _entry_of_the_user(data, key)):
         raise ValueError(
             f"{place} exists and holds no result of spotweave, so it is not replaced. "
@@ -164,6 +190,13 @@ def _entry_of_the_user(data: Table, key: str) -> str | None:
         return None
     are_numbered = key in data.obs and read_column(data, key).categories.str.fullmatch(r"[\d,.-]+").all()
     return None if are_numbered or data.obs[f"{key}_confidence"].dtype == np.float32 else f"obs['{key}_confidence']"
+
+
+def _are_levels(data: Table, key: str) -> bool:
+    """Whether the levels in ``obsm`` are ours. Their record is no sign, since anndata.concat drops it."""
+    levels = data.obsm[f"{key}_levels"]
+    is_numbered = isinstance(levels, pd.DataFrame) and levels.columns.astype(str).str.isdigit().all()
+    return is_numbered and _has_confidence(data, key)
 
 
 def _are_shares(values: np.ndarray) -> bool:

@@ -13,13 +13,13 @@ from ._settings import SmoothingSettings
 _TINY = 1e-30
 
 
-def anisotropic_operator(
+def anisotropic_weights(
     graph: sp.csr_array, xy: np.ndarray, values: np.ndarray, settings: SmoothingSettings
-) -> sp.csc_array:
-    """An averaging operator that favours the edges along which ``values`` change least.
+) -> sp.csr_array:
+    """The graph with symmetric weights that favour the edges along which ``values`` change least.
 
     An edge that makes the step u, in units of the local edge length, weighs exp(-anisotropy u'Ju), where J is the
-    `_structure_tensor`. Where the tissue has no direction, J is zero and this is the plain average.
+    `_structure_tensor`. Where the tissue has no direction, J is zero and all edges weigh 1.
 
     Parameters
     ----------
@@ -43,7 +43,7 @@ def anisotropic_operator(
     # Edges weigh 1 on average, so a spot keeps the share of its own value that the plain average gives it.
     weights *= np.repeat(degrees.astype(np.float32) / (_edge_sums(graph, weights) + _TINY), degrees)
     weighted = _on_edges(graph, weights)
-    return mean_operator((weighted + weighted.T) * np.float32(0.5)).tocsc()
+    return (weighted + weighted.T) * np.float32(0.5)
 
 
 def _edge_steps(graph: sp.csr_array, xy: np.ndarray) -> np.ndarray:

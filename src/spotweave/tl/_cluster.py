@@ -66,7 +66,9 @@ def cluster(
     params |= {key: earlier[key] for key in ("model", "layer", "views", "expression", "modality") if key in earlier}
     probabilities = found.probabilities[layout.rank]
     confidence = found.confidence[layout.rank]
-    Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores).write(table, key_added)
+    levels = None if found.levels is None else found.levels.iloc[layout.rank]
+    result = Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores, levels)
+    result.write(table, key_added)
     graphs.write(table)
 
 

@@ -12,7 +12,7 @@ from spotweave.result import Labels, Result, check_key, read_colors
 
 logger = logging.getLogger(__name__)
 
-_OUR_RESULTS = ("markers", "enrichment", "hierarchy", "paga", "sizes", "composition")
+_OUR_RESULTS = ("markers", "enrichment", "hierarchy", "paga", "sizes", "composition", "diagnosis")
 # squidpy keeps these as matrices with a row for each category, so they outlive a renaming but not a merge.
 _SQUIDPY_RESULTS = ("nhood_enrichment", "co_occurrence", "interactions", "centrality_scores")
 

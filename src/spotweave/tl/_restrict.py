@@ -1,7 +1,6 @@
 """Splitting chosen domains further, and putting the parts back among the rest."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -82,7 +81,7 @@ class Restriction:
         # The parts' embedding covers only their spots, so later analyses use the embedding of all.
         params["use_rep"] = self.whole.params.get("use_rep")
         labels = pd.Categorical.from_codes(codes, names)
-        return replace(parts, labels=labels, probabilities=probabilities, confidence=confidence, params=params)
+        return Result(labels, probabilities, confidence, params, parts.scores)
 
     def _probabilities_of(self, kept: pd.Categorical) -> np.ndarray:
         """Each spot's probabilities, given that it is in a domain that was not split."""

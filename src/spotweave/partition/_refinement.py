@@ -1,0 +1,106 @@
+"""The rule by which the search labels any spots, once it has found its domains."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from spotweave.data import even_ranges, map_blocks
+from spotweave.graph import with_halo
+
+from ._classifier import Classifier
+from ._evidence import Evidence
+from ._labelling import Labelling
+from ._potts import potts_posteriors
+from ._settings import RefinementSettings
+from ._spots import Spots, States
+from ._tissue import EmbeddedTissue
+
+_BLOCK = 2**16
+_HALO_HOPS = 6  # A label seldom travels further in the sweeps.
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """Labels spots from the smoothed embedding, and then corrects those labels from the unsmoothed one.
+
+    Attributes
+    ----------
+    start
+        Gives the first labels.
+    families
+        The supported domain that each domain is a part of. The unsmoothed spots decide between those, and ``start``
+        between the parts of one.
+    states, evidence
+        What a single spot says about the supported domains.
+    vote_share
+        The share of the probabilities that comes from the ensemble's vote.
+    settings
+        The constants.
+    """
+
+    start: Classifier
+    families: np.ndarray
+    states: States
+    evidence: Evidence
+    vote_share: float
+    settings: RefinementSettings
+
+    @classmethod
+    def fit(cls, labelling: Labelling, families: np.ndarray, states: States) -> Self:
+        """Learn the rule that gives a labelling."""
+        spots = labelling.spots
+        totals = labelling.totals
+        precision = labelling.smoothed_whitening @ labelling.smoothed_whitening.T
+        start = Classifier.of_gaussians(spots.smoothed_centre, totals.smoothed_means, precision, totals.sizes)
+        sound = labelling if families.max() + 1 == labelling.k else labelling.with_labels(families[labelling.labels])
+        vote_share = labelling.settings.vote_share * sound.gradualness
+        return cls(start, families, states, sound.evidence, vote_share, labelling.settings)
+
+    def probabilities(
+        self, tissue: EmbeddedTissue, labels: np.ndarray | None = None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Blocks of spots and their probabilities, shape (spots, domains).
+
+        ``labels`` holds the first label of the spots for which one is known, and -1 elsewhere.
+        """
+
+        def of_block(block: slice) -> np.ndarray:
+            rows = np.sort(with_halo(tissue.graph, np.arange(block.start, block.stop), _HALO_HOPS))
+            spots = Spots.read(tissue, rows, self.states)
+            from_smoothed = self.start.probabilities(tissue.require_smoothed().embedding[rows])
+            first = from_smoothed.argmax(1)
+            if labels is not None:
+                first = np.where(labels[rows] >= 0, labels[rows], first)
+            probabilities = self._of_families(spots, self.families[first])[:, self.families]
+            if self._has_parts:
+                probabilities *= from_smoothed / (from_smoothed @ self._kinship)
+            return probabilities[slice(*np.searchsorted(rows, [block.start, block.stop]))]
+
+        blocks = even_ranges(len(tissue.layout), _BLOCK)
+        return zip(blocks, map_blocks(of_block, blocks, "Labelling", len(blocks)), strict=True)
+
+    def confidence(self, probabilities: np.ndarray) -> np.ndarray:
+        """The probability of each spot's domain, but no more than an equal share of its family's."""
+        if not self._has_parts:
+            return probabilities.max(1)
+        equal_shares = probabilities @ (self._kinship / self._kinship.sum(0))
+        return equal_shares[np.arange(len(probabilities)), probabilities.argmax(1)]
+
+    def reordered(self, order: np.ndarray) -> Self:
+        """The same rule, in which domain ``order[k]`` has the number ``k``."""
+        return replace(self, start=self.start.reordered(order), families=self.families[order])
+
+    @property
+    def _has_parts(self) -> bool:
+        return bool(self.families.max() + 1 < len(self.families))
+
+    @property
+    def _kinship(self) -> np.ndarray:
+        """1 for two domains of one family, and else 0."""
+        return (self.families[:, None] == self.families).astype(np.float32)
+
+    def _of_families(self, spots: Spots, labels: np.ndarray) -> np.ndarray:
+        log_likelihoods = self.evidence.log_likelihoods(spots)
+        return potts_posteriors(spots, log_likelihoods, labels, self.settings)

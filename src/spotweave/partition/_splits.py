@@ -1,0 +1,118 @@
+"""The best way to divide each domain in two."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from spotweave.embed import principal_axes
+from spotweave.graph import diffuse
+
+from ._contrast import Contrast
+from ._labelling import Labelling
+
+_PRIOR_SPOTS = 50  # A domain's covariance is drawn towards the common one as if by this many spots.
+_N_STEPS = 5
+_PEAK_SHARE = 0.6  # Above a half, a peak does not grow into a cut through the middle of the noise.
+
+
+class Splits(NamedTuple):
+    """The best of three ways to divide each domain: the most distinct of the real ones, or else the most promising.
+
+    The first halves a domain in the smoothed embedding. The second takes the spots that resemble its most unusual
+    place, which finds thin and rare structures. The third takes its detached pieces.
+
+    Attributes
+    ----------
+    labelling
+        The domains.
+    leaving
+        Which spots would leave their domain.
+    contrast
+        Between those and the rest, for each domain.
+    """
+
+    labelling: Labelling
+    leaving: np.ndarray
+    contrast: Contrast
+
+    @classmethod
+    def of(cls, labelling: Labelling) -> Self:
+        """Try each way on each domain."""
+        spots = labelling.spots
+        labels = labelling.labels
+        residuals = labelling.residuals()
+        local_means = diffuse(spots.neighbors, residuals, min(labelling.settings.split_hops, spots.hops))
+        smoothed = spots.smoothed @ labelling.smoothed_whitening.astype(np.float32)
+        masks = np.empty((3, len(spots)), bool)
+        for rows in np.split(np.argsort(labels.astype(np.int16), kind="stable"), np.bincount(labels).cumsum()[:-1]):
+            masks[0, rows] = _half(smoothed[rows])
+            masks[1, rows] = _peak(residuals[rows], local_means[rows])
+        sources, targets = spots.ends(labels.astype(np.int16))
+        is_inner = sources == targets
+        masks[2] = _detached(labelling, is_inner)
+
+        contrasts = []
+        for mask in masks:
+            is_cut = np.flatnonzero(is_inner & np.not_equal(*spots.ends(mask)))
+            borders = np.bincount(sources[is_cut], spots.pairs.data[is_cut], labelling.k)
+            parts = spots.totals(2 * labels + mask, 2 * labelling.k)
+            staying, leaving = parts.of(slice(0, None, 2)), parts.of(slice(1, None, 2))
+            contrasts.append(labelling.yardstick.contrast(staying, leaving, borders))
+        candidates = Contrast(*np.stack(contrasts, 1))
+        is_real = candidates.support >= 1
+        promise = candidates.gain - labelling.settings.promising_support * candidates.cost
+        best = np.where(is_real.any(0), (is_real * candidates.distinctness).argmax(0), promise.argmax(0))
+        best_contrast = Contrast(*(part[best, np.arange(labelling.k)] for part in candidates))
+        return cls(labelling, masks[best[labels], np.arange(len(spots))], best_contrast)
+
+    @property
+    def promising(self) -> np.ndarray:
+        """Which domains' splits may turn out to be real, once their borders have been put right."""
+        return self.contrast.support > self.labelling.settings.promising_support
+
+    def applied(self, chosen: np.ndarray) -> Labelling:
+        """The labelling in which the domains of the mask ``chosen`` are split."""
+        labels = self.labelling.labels
+        return self.labelling.with_labels(labels + self.labelling.k * (self.leaving & chosen[labels]))
+
+
+def _half(z: np.ndarray) -> np.ndarray:
+    """One side of two-means, started along the first principal axis."""
+    z = z - z.mean(0)
+    side = z @ principal_axes(z)[:, 0] > 0
+    for _ in range(_N_STEPS):
+        n_inside = np.count_nonzero(side)
+        if not 0 < n_inside < len(z):
+            break
+        inside = side.astype(np.float32) @ z / n_inside
+        outside = -inside * n_inside / (len(z) - n_inside)
+        side = z @ (inside - outside) > (inside @ inside - outside @ outside) / 2
+    return side
+
+
+def _peak(residuals: np.ndarray, local_means: np.ndarray) -> np.ndarray:
+    """The spots whose surroundings resemble the most unusual ones."""
+    # A domain of two cell types varies most between those, so only its own covariance shows what is unusual.
+    prior = _PRIOR_SPOTS * np.eye(residuals.shape[1], dtype=np.float32)
+    covariance = (residuals.T @ residuals + prior) / (len(residuals) + _PRIOR_SPOTS)
+    white = local_means @ np.linalg.inv(np.linalg.cholesky(covariance)).T
+    peak = white[np.vecdot(white, white).argmax()]
+    for _ in range(_N_STEPS):
+        is_alike = white @ peak >= _PEAK_SHARE * (peak @ peak)
+        peak = white[is_alike].mean(0)
+    return is_alike
+
+
+def _detached(labelling: Labelling, is_inner: np.ndarray) -> np.ndarray:
+    """The spots outside their domain's largest piece in their slice, given which edges lie within a domain."""
+    spots = labelling.spots
+    inner = sp.csr_array((is_inner, spots.edges.indices, spots.edges.indptr), spots.edges.shape, copy=True)
+    inner.eliminate_zeros()
+    _, pieces = connected_components(inner, directed=False)
+    sizes = np.bincount(pieces)[pieces]
+    places = labelling.labels * (spots.slices.max() + 1) + spots.slices
+    largest = np.zeros(places.max() + 1, int)
+    np.maximum.at(largest, places, sizes)
+    return sizes < largest[places]
