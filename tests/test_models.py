@@ -140,9 +140,9 @@ def test_the_users_graph_replaces_ours(adata, model_options):
     assert sw.metrics.ari(adata.obs["annotation"], adata.obs["domain"]) > 0.6
     rewired, order = adata.copy(), np.random.default_rng(0).permutation(400)
     rewired.obsp["mine_connectivities"] = theirs[:, np.append(order, order + 400)]
-    # A spot's own counts still say much about its domain, so the graph shows in the probabilities.
-    moved = (model.predict(rewired, soft=True) - model.predict(soft=True)).abs().sum(axis=1) / 2
-    assert moved[:400].mean() > 0.2
+    # A spot's own counts still say much about its domain, so not all is lost with its neighbours.
+    assert agreement(model.predict(rewired), adata.obs["domain"]) < 0.9
+    assert agreement(model.predict(adata[1:].copy()), adata.obs["domain"][1:]) > 0.95
 
 
 def test_batches_are_corrected_unless_told_otherwise(model_options):

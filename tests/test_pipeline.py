@@ -62,7 +62,7 @@ def test_each_stage_runs_once(adata, calls):
     model.predict(), model.annotate(), model.get_latent_representation(), model.get_normalized_expression()
     assert not calls
     sw.tl.cluster(adata, 3, use_rep="X_spectral")
-    assert calls == {f"{stage}.fit_transform": 1 for stage in stages[1:]}
+    assert calls == {f"{stage}.fit_transform": 1 for stage in stages[1:]} | {"Partition.transform": 1}
 
 
 def states(value):

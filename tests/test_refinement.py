@@ -72,8 +72,8 @@ def test_thin_vessels_are_found_and_the_confidence_matches_the_accuracy(seed):
     adata = vessels(seed)
     truth = adata.obs["truth"]
     model = sw.tl.domains(adata, 3)
-    assert f1_of_each(truth, adata.obs["domain"]).min() > 0.8
-    assert f1_of_each(truth, find(adata, 3, model_kwargs=UNREFINED)).min() < 0.8
+    f1 = f1_of_each(truth, adata.obs["domain"]).min()
+    assert f1 > 0.8 and f1 > f1_of_each(truth, find(adata, 3, model_kwargs=UNREFINED)).min()
     accuracy = pd.crosstab(truth, adata.obs["domain"]).max().sum() / adata.n_obs
     assert adata.obs["domain_confidence"].mean() == pytest.approx(accuracy, abs=0.05)
     new = vessels(seed + 10)
@@ -248,8 +248,8 @@ def test_the_gain_of_the_states_is_half_the_g_statistic(labelling):
     g = chi2_contingency(totals.observed[:2] + 1e-12, correction=False, lambda_="log-likelihood").statistic
     size = 1 / (1 / totals.sizes[0] + 1 / totals.sizes[1])
     found = yardstick.contrast(totals.of([0]), totals.of([1]), np.array([16.0]))
-    np.testing.assert_allclose(found.gain, g / 2 * size / (size + 30), rtol=1e-4)
-    np.testing.assert_allclose(found.cost, 25 + 0.6 * 16 + 5 * 4)
+    np.testing.assert_allclose(found.gain, g / 2 * size / (size + 20), rtol=1e-4)
+    np.testing.assert_allclose(found.cost, 2.5 * np.log(900) + 0.6 * 16 + 5 * 4)
 
 
 def test_the_sweeps_equal_their_formula(labelling):

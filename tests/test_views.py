@@ -13,7 +13,9 @@ import spotweave as sw
 from spotweave.cli import main
 from spotweave.data._views import read_view, view_kind
 from spotweave.embed._views import _second_neighbors, _spatial_signal
+from spotweave.embed import ProjectionSettings
 from spotweave.metrics import ari
+from spotweave.pipeline import PipelineSettings
 
 TISSUE = sw.datasets.simulate(900, n_slices=3, n_genes=80, n_domains=4, depth=200, protein=True)
 CELLS = sw.datasets.simulate(2000, n_slices=3, n_genes=20, n_domains=3, kind="cells")
@@ -103,11 +105,13 @@ def test_the_depth_of_chromatin_is_no_pattern():
     adata, rng = split(TISSUE)[1], np.random.default_rng(0)
     depth = np.exp(np.sin(adata.obsm["spatial"][:, :1] / 200))
     adata.obsm["atac"] = sp.csr_matrix(rng.poisson(depth * rng.uniform(0.02, 0.3, 3000)))
-    weights = {
-        kind: sw.tl.domains(adata, 4, views={"atac": kind}).get_view_weights() for kind in ("chromatin", "counts")
-    }
-    assert weights["chromatin"].item() < 0.02
-    assert weights["counts"].item() > 0.2
+
+    def weight(kind, **options):
+        return sw.tl.domains(adata, 4, views={"atac": kind}, **options).get_view_weights().item()
+
+    uncorrected = {"pipeline": PipelineSettings(ProjectionSettings(correct_depth=False))}
+    assert weight("chromatin") < 0.02 and weight("counts") < 0.02
+    assert weight("counts", model_kwargs=uncorrected) > 0.2
 
 
 def test_protein_intensities_alone(model_options):

@@ -181,7 +181,8 @@ def _labellings(data: Table, setup: Setup, layout: Layout) -> Iterator[_Labellin
         for name, column in table.obs.items():
             # scanpy and spotweave keep the parameters of a clustering under its name.
             is_clustering = isinstance(table.uns.get(name), Mapping) and "params" in table.uns[name]
-            if not is_clustering:
+            # A column that is a view is part of the expression, which must break where it does.
+            if not is_clustering and name not in setup.views:
                 yield _Labelling("column", str(name), column.values.take)
     yield _Labelling("names", "", lambda rows: _common_parts(data.obs_names[rows]))
     yield from _runs_of_rows(data.n_obs, (2, 16))

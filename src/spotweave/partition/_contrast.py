@@ -94,9 +94,10 @@ class Yardstick:
     def _cost(self, a: Totals, b: Totals, size: np.ndarray, border: np.ndarray) -> np.ndarray:
         settings = self.settings
         from_border = settings.border_cost * border + settings.border_margin * np.sqrt(border)
-        shared_batches = np.vecdot(np.sqrt(a.in_batches), np.sqrt(b.in_batches)) / np.sqrt(a.sizes * b.sizes)
-        from_batches = 0.5 * size * settings.batch_distance * (1 - shared_batches) ** 2
-        return settings.domain_cost + from_border + from_batches
+        from_batches = 0.5 * size * settings.batch_distance * (1 - a.shared_batches(b)) ** 2
+        # A larger tissue has more places in which a few spots can be alike by chance.
+        from_search = min(settings.domain_cost, settings.cost_per_log_spot * np.log(len(self.spots)))
+        return from_search + from_border + from_batches
 
     def _distinctness(self, a: Totals, b: Totals, size: np.ndarray, border: np.ndarray) -> np.ndarray:
         """The squared distance in the smoothed embedding, weighted by size and against the length of the border.

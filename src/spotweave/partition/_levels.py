@@ -12,8 +12,9 @@ from ._settings import RefinementSettings
 from ._splits import Splits
 from ._spots import Spots
 
-_MOST_ROUNDS = 14
+_MOST_ROUNDS = 20
 _PATIENCE = 2  # Rounds that find no more domains. One such round often mends the domains, so that the next can.
+_APART = 0.2  # Two domains share this little if 1% of each lie in the batches of the other.
 _PRICE_FACTORS = (0, 0.25, 0.5, 1, 2, 4, 8)
 _LEAST_PRICE_FACTOR = 1 / 16
 
@@ -44,7 +45,10 @@ class Levels:
         If the finest domains are uniform, they are the answer. If the tissue varies gradually even within them, any
         cut is real, so a domain must also be worth a price.
         """
-        finest = _grown(Labelling(spots, np.zeros(len(spots), int), settings))
+        whole = Labelling(spots, np.zeros(len(spots), int), settings)
+        finest = _grown(whole)
+        if _are_only_batches(finest):
+            finest = whole
         steps = list(merges(finest))[::-1]
         net_gains = np.cumsum([0, *(step.gain - step.cost for step in steps)])
         n_added = np.arange(finest.k)
@@ -82,6 +86,12 @@ def _grown(labelling: Labelling) -> Labelling:
         if n_idle_rounds == _PATIENCE or labelling.k >= labelling.settings.max_auto_domains:
             break
     return supported(labelling.without_borders())
+
+
+def _are_only_batches(labelling: Labelling) -> bool:
+    """Whether no batch holds two domains. Then the batches differ, but none has any structure."""
+    first, second = np.triu_indices(labelling.k, 1)
+    return bool(np.all(labelling.totals.of(first).shared_batches(labelling.totals.of(second)) < _APART))
 
 
 def _full_price(labelling: Labelling) -> float:

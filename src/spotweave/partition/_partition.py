@@ -138,7 +138,7 @@ class Partition:
         n_supported = k if self.refinement is None else self.refinement.families.max() + 1
         if n_supported < k and self.scores is None:
             logger.warning(
-                "The data support only %d of the %d domains. The others differ from those by no more than chance, so "
+                "The data support only %d of the %d domains. The others cannot be told from those beyond chance, so "
                 "their spots have a low confidence. Pass %s to find the number.",
                 n_supported,
                 k,

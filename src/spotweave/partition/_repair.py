@@ -12,7 +12,7 @@ def repaired(labelling: Labelling, k: int) -> Labelling:
     labelling = labelling.settled()
     for _ in range(labelling.settings.n_rounds):
         sound = supported(labelling).without_borders()
-        splits = Splits.of(sound)
+        splits = Splits.of(sound, most_distinct=True)
         if not splits.promising.any():
             break
         finer = splits.applied(splits.promising).relabelled()

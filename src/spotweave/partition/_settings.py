@@ -38,6 +38,8 @@ class RefinementSettings:
         Two groups are two domains if that gains more than the first, plus the second for each unit of their border,
         plus the third times the square root of that border. The second is a little above what noise gains on average,
         and the third covers its scatter.
+    cost_per_log_spot
+        In a small tissue, ``domain_cost`` is at most this times the log of its spots.
     small_domain
         The gain counts half for a group of this size, since so few spots can look alike by chance.
     batch_distance
@@ -82,9 +84,10 @@ class RefinementSettings:
     n_relabellings: int = 3
     settled_change: float = 0.05
     domain_cost: float = 25.0
+    cost_per_log_spot: float = 2.5
     border_cost: float = 0.6
     border_margin: float = 5.0
-    small_domain: float = 30.0
+    small_domain: float = 20.0
     batch_distance: float = 1.0
     split_hops: float = 3.0
     promising_support: float = 0.4

@@ -18,7 +18,7 @@ _PEAK_SHARE = 0.6  # Above a half, a peak does not grow into a cut through the m
 
 
 class Splits(NamedTuple):
-    """The best of three ways to divide each domain: the most distinct of the real ones, or else the most promising.
+    """The best of three ways to divide each domain.
 
     The first halves a domain in the smoothed embedding. The second takes the spots that resemble its most unusual
     place, which finds thin and rare structures. The third takes its detached pieces.
@@ -38,17 +38,19 @@ class Splits(NamedTuple):
     contrast: Contrast
 
     @classmethod
-    def of(cls, labelling: Labelling) -> Self:
-        """Try each way on each domain."""
+    def of(cls, labelling: Labelling, *, most_distinct: bool = False) -> Self:
+        """Try each way on each domain, and keep the one that promises the most gain.
+
+        With ``most_distinct``, keep the most distinct among those that are real already, if there are any.
+        """
         spots = labelling.spots
         labels = labelling.labels
-        residuals = labelling.residuals()
-        local_means = diffuse(spots.neighbors, residuals, min(labelling.settings.split_hops, spots.hops))
         smoothed = spots.smoothed @ labelling.smoothed_whitening.astype(np.float32)
         masks = np.empty((3, len(spots)), bool)
-        for rows in np.split(np.argsort(labels.astype(np.int16), kind="stable"), np.bincount(labels).cumsum()[:-1]):
+        members = np.split(np.argsort(labels.astype(np.int16), kind="stable"), np.bincount(labels).cumsum()[:-1])
+        for rows in members:
             masks[0, rows] = _half(smoothed[rows])
-            masks[1, rows] = _peak(residuals[rows], local_means[rows])
+        masks[1] = _peaks(labelling, members)
         sources, targets = spots.ends(labels.astype(np.int16))
         is_inner = sources == targets
         masks[2] = _detached(labelling, is_inner)
@@ -61,7 +63,7 @@ class Splits(NamedTuple):
             staying, leaving = parts.of(slice(0, None, 2)), parts.of(slice(1, None, 2))
             contrasts.append(labelling.yardstick.contrast(staying, leaving, borders))
         candidates = Contrast(*np.stack(contrasts, 1))
-        is_real = candidates.support >= 1
+        is_real = (candidates.support >= 1) & most_distinct
         promise = candidates.gain - labelling.settings.promising_support * candidates.cost
         best = np.where(is_real.any(0), (is_real * candidates.distinctness).argmax(0), promise.argmax(0))
         best_contrast = Contrast(*(part[best, np.arange(labelling.k)] for part in candidates))
@@ -92,16 +94,31 @@ def _half(z: np.ndarray) -> np.ndarray:
     return side
 
 
-def _peak(residuals: np.ndarray, local_means: np.ndarray) -> np.ndarray:
-    """The spots whose surroundings resemble the most unusual ones."""
-    # A domain of two cell types varies most between those, so only its own covariance shows what is unusual.
+def _peaks(labelling: Labelling, members: list[np.ndarray]) -> np.ndarray:
+    """The spots whose surroundings resemble the most unusual place of their domain, given each domain's spots."""
+    spots = labelling.spots
+    residuals = labelling.residuals()
+    local_means = diffuse(spots.neighbors, residuals, min(labelling.settings.split_hops, spots.hops))
     prior = _PRIOR_SPOTS * np.eye(residuals.shape[1], dtype=np.float32)
-    covariance = (residuals.T @ residuals + prior) / (len(residuals) + _PRIOR_SPOTS)
-    white = local_means @ np.linalg.inv(np.linalg.cholesky(covariance)).T
-    peak = white[np.vecdot(white, white).argmax()]
-    for _ in range(_N_STEPS):
-        is_alike = white @ peak >= _PEAK_SHARE * (peak @ peak)
-        peak = white[is_alike].mean(0)
+    white_means = []
+    agreements = np.empty(len(spots), np.float32)
+    for rows in members:
+        # A domain of two cell types varies most between those, so only its own covariance shows what is unusual.
+        own = residuals[rows]
+        covariance = (own.T @ own + prior) / (len(rows) + _PRIOR_SPOTS)
+        whitening = np.linalg.inv(np.linalg.cholesky(covariance)).T
+        white_means.append(local_means[rows] @ whitening)
+        agreements[rows] = np.vecdot(white_means[-1], own @ whitening)
+    # A mean over few neighbours is large by chance. A place is unusual only if its spots agree with their means.
+    agreements = spots.neighbors @ (spots.neighbors @ agreements)
+
+    is_alike = np.empty(len(spots), bool)
+    for rows, white in zip(members, white_means, strict=True):
+        peak = white[agreements[rows].argmax()]
+        for _ in range(_N_STEPS):
+            near_peak = white @ peak >= _PEAK_SHARE * (peak @ peak)
+            peak = white[near_peak].mean(0)
+        is_alike[rows] = near_peak
     return is_alike
 
 

@@ -92,6 +92,10 @@ class Totals(NamedTuple):
         """Shape (groups, dimensions)."""
         return self.sums / self.precisions[..., None]
 
+    def shared_batches(self, other: "Totals") -> np.ndarray:
+        """1 for groups that are spread over the batches alike, and 0 for groups that share no batch."""
+        return np.vecdot(np.sqrt(self.in_batches), np.sqrt(other.in_batches)) / np.sqrt(self.sizes * other.sizes)
+
     def of(self, groups: int | slice | np.ndarray) -> "Totals":
         """Only some of the groups."""
         return Totals(*(part[groups] for part in self))
