@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scanpy as sc
+import scipy.sparse as sp
 from anndata import AnnData
 from scipy.special import softmax
 from scipy.stats import poisson
@@ -8,6 +9,7 @@ from scipy.stats import poisson
 import spotweave as sw
 from spotweave.data import Setup, Tissue
 from spotweave.embed import Projection, ProjectionSettings, _axes, _batched, _depth
+from spotweave.embed._residuals import Residuals
 from spotweave.graph import spatial_graph
 from spotweave.integrate import Integration, IntegrationSettings, _shifts
 
@@ -76,12 +78,15 @@ def test_projection_equals_the_dense_formulas(adata, batch_key, scaled, monkeypa
     np.testing.assert_allclose(z, (x - x.mean(0)) @ projection.axes, atol=1e-3 if scaled else 1e-2)
 
 
-@pytest.mark.parametrize(("n_spots", "n_genes"), [(900, 600), (600, 900), (100, 600), (900, 100), (8, 40)])
-def test_the_leading_axes_are_exact_even_in_noise(n_spots, n_genes):
-    x = np.random.default_rng(0).normal(size=(n_spots, n_genes)).astype(np.float32)
-    axes = _axes.leading_axes(lambda rows: x[rows], n_spots, n_genes, 10)
-    exact = np.linalg.svd(x.astype(float), False)[2][:10]
-    np.testing.assert_allclose(np.abs(exact @ axes).diagonal(), 1, atol=1e-3)
+@pytest.mark.parametrize("density", [0.03, 0.5])
+@pytest.mark.parametrize(("n_spots", "n_genes"), [(900, 600), (600, 900), (100, 600), (900, 100)])
+def test_the_leading_axes_are_exact_even_in_noise(n_spots, n_genes, density):
+    rng = np.random.default_rng(0)
+    values = sp.random_array((n_spots, n_genes), density=density, format="csr", dtype=np.float32, rng=rng)
+    scales = rng.uniform(0.5, 1, n_genes).astype(np.float32)
+    residuals = Residuals.within_batches(_batched.BatchedMatrix(values, np.array([n_spots])), scales)
+    exact = np.linalg.svd((values.toarray() - values.mean(0)) * scales.astype(float), False)[2][:10]
+    np.testing.assert_allclose(np.abs(exact @ _axes.leading_axes(residuals, 10)).diagonal(), 1, atol=1e-3)
 
 
 @pytest.mark.parametrize("most_spots", [600, 10_000], ids=["fitted on a sample", "fitted on all"])

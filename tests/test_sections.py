@@ -267,7 +267,7 @@ def test_fields_without_the_slides_positions_are_refused_as_one_slice():
 
 
 def test_the_notice_of_the_slices_is_given_once_for_each_object(notices):
-    adata = sw.datasets.simulate(200)
+    adata = sw.datasets.simulate(600, n_domains=3)
     for data in (adata, adata, adata.copy()):
         sw.tl.domains(data, 3)
     assert notices() == 2 * ["Using obs['slice'] as slice_key: 2 slices."]

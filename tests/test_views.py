@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 import spotweave as sw
 from spotweave.cli import main
 from spotweave.data._views import read_view, view_kind
-from spotweave.embed._views import _second_neighbors, _spatial_signal
 from spotweave.embed import ProjectionSettings
+from spotweave.embed._views import _second_neighbors, _spatial_signal
 from spotweave.metrics import ari
 from spotweave.pipeline import PipelineSettings
 

@@ -99,21 +99,21 @@ class Projection:
         ceilings = (np.average(means, 0, batch_sizes) + reach + means.std(0)).astype(np.float32)
         _clip(sample.values, floors, ceilings)
 
-        means = sample.means()
         graph = subgraph(spatial_graph(layout), rows)
-        covariances = sample.neighbor_covariances(graph, means)
+        covariances = sample.neighbor_covariances(graph, sample.means())
         genes, scales = _choose_genes(expression, covariances, deviations, graph.nnz // 2, settings)
         sample = BatchedMatrix(_columns(sample.values, genes), batch_sizes)
 
-        offsets = None
-        residuals = Residuals(sample, means[:, genes], scales)
         if settings.correct_depth and expression.depths is not None:
             rates = expression.shares[genes] * expression.depth
             offsets = DepthOffsets.of_poisson(rates, ceilings[genes], expression.depths[~expression.empty])
-            residuals = residuals.without_depth(offsets, expression.depths[layout.order[rows]])
-        axes = leading_axes(residuals.dense, len(rows), len(genes), settings.n_components)
+            residuals = Residuals.without_depth(sample, scales, offsets, expression.depths[layout.order[rows]])
+        else:
+            offsets = None
+            residuals = Residuals.within_batches(sample, scales)
+        axes = leading_axes(residuals, settings.n_components)
 
-        overall_means = np.average(residuals.means, 0, batch_sizes).astype(np.float32) * scales
+        overall_means = np.average(residuals.profiles[: len(batch_sizes)], 0, batch_sizes).astype(np.float32) * scales
         projection = cls(genes, floors[genes], ceilings[genes], scales, axes, overall_means, offsets)
         if len(rows) < len(layout):
             return projection, projection.transform(expression, layout)

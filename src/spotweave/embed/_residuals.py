@@ -1,10 +1,11 @@
-"""The matrix whose principal axes a projection uses. It is made dense only a few rows at a time."""
+"""The matrix whose principal axes a projection uses. It is never dense as a whole, unless it is small."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from spotweave.data import row_range
 
@@ -14,44 +15,57 @@ from ._depth import DepthOffsets
 
 @dataclass(frozen=True)
 class Residuals:
-    """Values less what their batch and their depth explain, with each gene scaled.
+    """The matrix ``weights[:, None] * (values - covariates @ profiles) * scales``.
 
     Attributes
     ----------
-    sample
-        The values, shape (spots, genes).
-    means
-        Those of each batch once the offsets are subtracted, shape (batches, genes).
-    scales
-        The factor on each gene.
-    offsets, depths
-        What depth adds, and the depth of each spot; None if depth is not corrected.
+    values
+        Shape (spots, genes).
+    covariates, profiles
+        Each spot's batch and depth, shape (spots, covariates), and what each of those adds, shape (covariates, genes).
+        The batches come first.
+    weights, scales
+        The factor on each spot, and on each gene.
     """
 
-    sample: BatchedMatrix
-    means: np.ndarray
+    values: sp.csr_array
+    covariates: sp.csr_array
+    profiles: np.ndarray
+    weights: np.ndarray
     scales: np.ndarray
-    offsets: DepthOffsets | None = None
-    depths: np.ndarray | None = None
 
-    def without_depth(self, offsets: DepthOffsets, depths: np.ndarray) -> Self:
-        """The same values, corrected for depth too."""
-        mean_weights = BatchedMatrix(offsets.weights(depths), self.sample.sizes).means()
-        return replace(self, means=self.means - mean_weights @ offsets.table, offsets=offsets, depths=depths)
+    @classmethod
+    def within_batches(cls, sample: BatchedMatrix, scales: np.ndarray) -> Self:
+        """The values less the mean of their batch."""
+        batches = np.repeat(np.arange(len(sample.sizes)), sample.sizes)
+        ones = np.ones(len(batches), np.float32)
+        members = sp.csr_array((ones, batches, np.arange(len(batches) + 1)))
+        return cls(sample.values, members, sample.means(), ones, scales)
+
+    @classmethod
+    def without_depth(
+        cls, sample: BatchedMatrix, scales: np.ndarray, offsets: DepthOffsets, depths: np.ndarray
+    ) -> Self:
+        """The values less the offsets of their depth, and then less the mean of their batch."""
+        plain = cls.within_batches(sample, scales)
+        in_table = offsets.weights(depths)
+        means = plain.profiles - BatchedMatrix(in_table, sample.sizes).means() @ offsets.table
+        covariates = sp.hstack([plain.covariates, in_table], format="csr")
+        # A shallow spot is mostly noise, and among many genes each such spot would take an axis of its own.
+        mean_depths = plain.covariates @ (depths @ plain.covariates / sample.sizes)
+        weights = np.sqrt(np.minimum(depths / (mean_depths + 1e-30), 1), dtype=np.float32)
+        return cls(sample.values, covariates, np.vstack([means, offsets.table]), weights, scales)
 
     def dense(self, rows: slice) -> np.ndarray:
         """Some rows, shape (rows, genes)."""
-        values = row_range(self.sample.values, rows).toarray()
-        values -= self.means[self._batches[rows]]
-        if self.offsets is not None and self.depths is not None:
-            values -= self.offsets.weights(self.depths[rows]).toarray() @ self.offsets.table
-            # A shallow spot is mostly noise, and among many genes each such spot would take an axis of its own.
-            mean_depths = np.bincount(self._batches, self.depths) / self.sample.sizes + 1e-30
-            relative_depths = self.depths[rows] / mean_depths[self._batches[rows]]
-            values *= np.sqrt(np.minimum(relative_depths, 1), dtype=np.float32)[:, None]
+        values = row_range(self.values, rows).toarray()
+        values -= row_range(self.covariates, rows) @ self.profiles
+        values *= self.weights[rows, None]
         values *= self.scales
         return values
 
-    @cached_property
-    def _batches(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.sample.sizes)), self.sample.sizes)
+    def operator(self) -> LinearOperator:
+        """The whole matrix, for products with vectors."""
+        explained = aslinearoperator(self.covariates) @ aslinearoperator(self.profiles)
+        weights, scales = (aslinearoperator(sp.diags_array(factors)) for factors in (self.weights, self.scales))
+        return weights @ (aslinearoperator(self.values) - explained) @ scales

@@ -68,7 +68,7 @@ class RefinementSettings:
 
     refine: bool = True
     sample_spots: int = 2**18
-    mosaic_share: float = 0.35
+    mosaic_share: float = 0.3
     n_states: int = 48
     spots_per_state: int = 20
     state_temperature: float = 2.0
@@ -98,7 +98,7 @@ class RefinementSettings:
     swap_margin: float = 1.3
     n_rounds: int = 3
     gradual_range: tuple[float, ...] = (0.1, 0.5)
-    vote_share: float = 0.5
+    vote_share: float = 0.6
     spot_price: float = 0.06
     share_price: float = 0.03
     max_auto_domains: int = 100

@@ -58,7 +58,7 @@ class SmoothingSettings:
     max_sparse_hops: float = 6.0
     wide_share: float = 0.3
     wide_factor: float = 4.0
-    counting_share: float = 0.6
+    counting_share: float = 0.85
     sample_spots: int = 2**15
     block_spots: int = 2**17
     halo_hops: int = 12
