@@ -9,11 +9,11 @@ from common import Case, parser, read_cases, score
 import spotweave as sw
 from spotweave.embed import ProjectionSettings
 from spotweave.integrate import IntegrationSettings
-from spotweave.partition import EnsembleSettings
+from spotweave.partition import EnsembleSettings, RefinementSettings
 from spotweave.pipeline import PipelineSettings
 from spotweave.smooth import SmoothingSettings
 
-NO_FLOOR = {"hops_slope": 0, "max_sparse_hops": 0}
+NO_FLOOR = {"hops_slope": 0, "max_sparse_hops": 0, "least_hops": 0, "fine_scale": np.inf}
 VARIANTS = {
     "default": PipelineSettings(),
     "no smoothing": PipelineSettings(smoothing=SmoothingSettings(hops_intercept=0, **NO_FLOOR)),
@@ -27,7 +27,11 @@ VARIANTS = {
     ),
     "no variance floor": PipelineSettings(ensemble=EnsembleSettings(variance_floor=0)),
     "one start": PipelineSettings(ensemble=EnsembleSettings(start_dimensions=(15,), spare_components=(0,), n_starts=1)),
-    "no vote": PipelineSettings(ensemble=EnsembleSettings(n_voters=1)),
+    "no correction for depth": PipelineSettings(
+        projection=ProjectionSettings(correct_depth=False), smoothing=SmoothingSettings(counting_share=0)
+    ),
+    "no refinement": PipelineSettings(refinement=RefinementSettings(refine=False)),
+    "no swaps": PipelineSettings(refinement=RefinementSettings(n_rounds=0)),
 }
 
 

@@ -42,6 +42,7 @@ FUNCTIONS = [
     "sw.tl.markers(adata)",
     "sw.tl.spatial_genes(adata)",
     "sw.tl.enrich(adata, {str(i): list(adata.var_names[i::10]) for i in range(10)})",
+    "sw.tl.diagnose(adata)",
     "sw.tl.hierarchy(adata)",
     "sw.tl.trajectory(adata)",
     "sw.tl.composition(adata, cell_type_key='cell_type')",

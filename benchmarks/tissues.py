@@ -1,7 +1,8 @@
 """Whether the default is right beyond layered brain: hard shapes, noise, uneven depth, turned slices and the liver.
 
 The folder above the data holds `hard_tissues.py` and `trials.py`, which make the inputs. The defaults were chosen on
-the part that is called "tuning"; the part "held out" was first run when they were fixed.
+the part that is called "tuning". The slices that are "set aside" and the "other cells" were used only to check them,
+though faults that they showed were then mended. The seeds that are "held out" were not used at all.
 """
 
 import importlib
@@ -13,12 +14,13 @@ from types import ModuleType
 import anndata as ad
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from common import Case, errors, parser, read_case, read_cases, score
 from sklearn.metrics import adjusted_rand_score
 
 import spotweave as sw
 
-HELD_OUT_CASES = {
+SET_ASIDE_CASES = {
     "baristaseq_visp:Slice_3",
     "dlpfc_151674:151674",
     "her2st_a:H1",
@@ -26,7 +28,7 @@ HELD_OUT_CASES = {
     "lymph_node_adt:D1",
 }
 # Slices that cases.tsv lists only as part of a joint run.
-HELD_OUT_SLICES = [
+SET_ASIDE_SLICES = [
     ("her2st_a.h5ad", "E1"),
     ("merfish_a.h5ad", "-0.14"),
     ("dlpfc_two_donors.h5ad", "151508"),
@@ -46,11 +48,11 @@ def single_slices(data: Path) -> Iterator[tuple[dict[str, str], Case]]:
     for panel in ("core", "wide"):
         for case in read_cases(data, panel=panel):
             if not case.joint:
-                part = "held out" if case.name in HELD_OUT_CASES else "tuning"
+                part = "set aside" if case.name in SET_ASIDE_CASES else "tuning"
                 yield {"panel": panel, "part": part, "case": case.name}, case
-    for file, name in HELD_OUT_SLICES:
+    for file, name in SET_ASIDE_SLICES:
         case = read_case(data, file, name)
-        yield {"panel": "other", "part": "held out", "case": case.name}, case
+        yield {"panel": "other", "part": "set aside", "case": case.name}, case
 
 
 def shapes(data: Path, hard: ModuleType) -> pd.DataFrame:
@@ -58,7 +60,7 @@ def shapes(data: Path, hard: ModuleType) -> pd.DataFrame:
     embryo = ad.read_h5ad(hard.CELLS)
     cortex = ad.read_h5ad(data / "seqfish_plus_cortex.h5ad")
     cortex = cortex[:, np.sort(np.random.default_rng(0).choice(cortex.n_vars, 1000, replace=False))].copy()
-    parts = {"tuning": (embryo, range(3)), "held out": (embryo, range(3, 9)), "other cells": (cortex, range(3))}
+    parts = {"tuning": (embryo, range(9)), "held out": (embryo, range(9, 15)), "other cells": (cortex, range(3))}
     rows = []
     for part, (cells, seeds) in parts.items():
         for shape in hard.SHAPES:
@@ -85,9 +87,10 @@ def slices(data: Path, trials: ModuleType) -> pd.DataFrame:
         runs = [labels_of(case.adata, case.k, seed) for seed in range(3)]
         measured: dict[str, float] = {"ari": np.mean([score(case.truth, labels) for labels in runs])}
         if holds_counts(case.adata):
-            shallow = trials.half_shallow(case.adata)
-            scores = [score(case.truth, labels_of(shallow, case.k, seed)) for seed in range(3)]
-            measured["depth_cost"] = measured["ari"] - np.mean(scores)
+            thinned = {"half_shallow": trials.half_shallow(case.adata), "all_shallow": all_shallow(case.adata)}
+            for name, adata in thinned.items():
+                scores = [score(case.truth, labels_of(adata, case.k, seed)) for seed in range(3)]
+                measured[f"{name}_cost"] = measured["ari"] - np.mean(scores)
         measured["turned"] = adjusted_rand_score(runs[0], labels_of(turned(case.adata), case.k))
         measured["other_seed"] = adjusted_rand_score(runs[0], runs[1])
         auto = labels_of(case.adata, "auto").nunique()
@@ -101,6 +104,13 @@ def holds_counts(adata: ad.AnnData) -> bool:
     """Whether the values are whole counts, which can be thinned."""
     values = adata.X if isinstance(adata.X, np.ndarray) else adata.X.data
     return bool(values.min() >= 0 and values.max() > 1 and (values % 1 == 0).all())
+
+
+def all_shallow(adata: ad.AnnData) -> ad.AnnData:
+    """The whole slice with a quarter of its counts. This shows what fewer counts cost where depth is even."""
+    counts = sp.csr_matrix(adata.X, copy=True)
+    counts.data = np.random.default_rng(0).binomial(counts.data.astype(int), 0.25).astype(np.float32)
+    return ad.AnnData(counts, adata.obs, adata.var, obsm=adata.obsm)
 
 
 def turned(adata: ad.AnnData) -> ad.AnnData:
@@ -130,14 +140,20 @@ def liver(data: Path, trials: ModuleType) -> pd.Series:
 
 
 def marrow(data: Path) -> pd.DataFrame:
-    """The counts and the confidence in each domain that "auto" finds among cells of very few transcripts."""
+    """The counts, confidence and most raised gene of each domain that "auto" finds in cells of very few counts."""
     adata = ad.read_h5ad(data / "xenium_marrow.h5ad")
     sw.tl.domains(adata, "auto")
     counts = np.asarray(adata.X.sum(1)).ravel()
     cells = pd.DataFrame({"counts": counts, "empty": counts == 0, "confidence": adata.obs["domain_confidence"]})
     cells["confidence_if_empty"] = cells["confidence"].where(cells["empty"])
     by_domain = cells.groupby(adata.obs["domain"], observed=True)
-    return by_domain.mean().assign(counts=by_domain["counts"].median(), cells=by_domain.size())
+    sums = pd.DataFrame(
+        pd.get_dummies(adata.obs["domain"], dtype=float).T.to_numpy() @ adata.X, columns=adata.var_names
+    )
+    # Among the rarest genes, one would be raised by chance.
+    raised = (sums.div(sums.sum(axis=1), axis=0) / (sums.sum() / sums.sum().sum())).loc[:, sums.sum() > 1000]
+    table = by_domain.mean().assign(counts=by_domain["counts"].median(), cells=by_domain.size())
+    return table.assign(gene=raised.idxmax(axis=1).to_numpy(), fold=raised.max(axis=1).to_numpy())
 
 
 def main() -> None:
@@ -153,6 +169,7 @@ def main() -> None:
     if "shapes" in args.only:
         runs = shapes(args.data, importlib.import_module("hard_tissues"))
         summary = {"f1": "mean", "rarest_f1": "min", "accuracy": "mean", "confidence": "mean", "k": "max", "auto": list}
+        tables["Hard shapes, seeds 0 to 2"] = runs.query("part == 'tuning' and seed < 3").groupby("shape").agg(summary)
         tables["Hard shapes"] = runs.groupby(["part", "shape"], sort=False).agg(summary)
         tables["Mean F1 of the shapes with domains"] = runs[runs["k"] > 1].groupby("part")["f1"].mean()
     if "slices" in args.only:

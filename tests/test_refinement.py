@@ -7,6 +7,7 @@ from anndata import AnnData, concat, read_h5ad
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 from scipy.stats import chi2_contingency, multivariate_normal
+from sklearn.neighbors import kneighbors_graph
 
 import spotweave as sw
 from spotweave.metrics import ari
@@ -217,15 +218,81 @@ def test_cell_types_alone_give_domains_and_not_slices():
     assert ari(adata.obs["annotation"], find(adata, 5, views="cell_type", layer=False)) > 0.8
 
 
+def shuffled(adata):
+    adata.obsm["spatial"] = np.random.default_rng(0).permutation(adata.obsm["spatial"])
+    return adata
+
+
+def test_every_model_finds_nothing_in_noise(model_options, caplog):
+    adata = shuffled(sw.datasets.simulate(800, n_slices=1))
+    model = sw.tl.domains(adata, 5, **model_options)
+    assert "The data support only 1 of the 5" in caplog.text
+    assert adata.obs["domain_confidence"].max() < 0.21
+    assert model.fit_domains("auto").predict().nunique() == 1
+
+
+@pytest.mark.parametrize(("n_spots", "k", "smoothing"), [(60, 5, 1), (900, 70, 1), (900, 4, 0)])
+def test_domains_that_are_not_refined_are_judged_too(n_spots, k, smoothing, caplog):
+    adata = shuffled(sw.datasets.simulate(n_spots, n_slices=1))
+    sw.tl.domains(adata, k, smoothing=smoothing)
+    assert f"The data support only 1 of the {k}" in caplog.text
+    assert adata.obs["domain_confidence"].max() < 1.01 / k
+
+
+@pytest.mark.parametrize("n_neighbors", [3, 4])
+def test_a_sparse_graph_of_the_users_makes_no_domains_of_noise(n_neighbors):
+    adata = shuffled(sw.datasets.simulate(3000, n_slices=1, kind="cells"))
+    adata.obsp["mine"] = kneighbors_graph(adata.obsm["spatial"], n_neighbors)
+    assert find(adata, "auto", graph_key="mine").nunique() == 1
+
+
+def test_many_tiny_slices_make_no_domains_of_noise():
+    adata = sw.datasets.simulate(20, n_slices=100)
+    adata.X = np.random.default_rng(0).poisson(0.5, adata.shape).astype(np.float32)
+    assert find(adata, "auto", batch_key=False).nunique() == 1
+
+
+def test_a_wide_domain_between_two_others_in_expression_is_no_border():
+    adata = sw.datasets.simulate(1500, n_slices=1)
+    angles = 1.257 * adata.obs["annotation"].cat.codes.to_numpy()
+    noise = np.random.default_rng(0).normal(0, 0.1, (1500, 2))
+    adata.obsm["z"] = np.column_stack([np.cos(angles), np.sin(angles)]) + noise
+    sw.tl.cluster(adata, "auto", use_rep="z")
+    assert ari(adata.obs["annotation"], adata.obs["domain"]) > 0.95
+
+
+def test_auto_finds_the_domains_among_many_empty_spots():
+    adata = sw.datasets.simulate(1500, n_slices=1)
+    adata.X = adata.X.multiply(np.random.default_rng(9).random((1500, 1)) > 0.6).tocsr()
+    assert find(adata, "auto").nunique() == 5
+
+
+def test_more_smoothing_gives_shorter_borders():
+    adata = sw.datasets.simulate(2000, n_slices=1, kind="cells", depth=15)
+    broken = [sw.metrics.pas(adata.obsm["spatial"], find(adata, 5, smoothing=factor)) for factor in (0.2, 1, 5)]
+    assert broken[0] > 1.3 * broken[1] > 1.3**2 * broken[2]
+
+
+def test_the_levels_outlive_a_merge_and_a_column_of_the_users():
+    adata = sw.datasets.simulate(1500, n_slices=1)
+    sw.tl.domains(adata, "auto")
+    numbers = adata.uns["domain"]["levels"].copy()
+    adata.obsm["domain_levels"]["mine"] = "text"
+    levels = adata.obsm["domain_levels"].copy()
+    sw.tl.relabel(adata, {0: "x", 1: "x"})
+    np.testing.assert_array_equal(adata.uns["domain"]["levels"], numbers)
+    pd.testing.assert_frame_equal(adata.obsm["domain_levels"], levels)
+
+
 def test_the_log_likelihoods_are_those_of_the_two_models(labelling):
     spots, evidence, labels = labelling.spots, labelling.evidence, labelling.labels
-    gains = spots.gains[:, None].astype(float)
-    means = np.array([np.linalg.lstsq(gains[labels == k], spots.values[labels == k])[0][0] for k in range(3)])
-    residuals = spots.values - gains * means[labels]
+    strengths = spots.strengths[:, None].astype(float)
+    means = np.array([np.linalg.lstsq(strengths[labels == k], spots.values[labels == k])[0][0] for k in range(3)])
+    residuals = spots.values - strengths * means[labels]
     precision = evidence.whitening @ evidence.whitening.T
     np.testing.assert_allclose(np.linalg.inv(precision), residuals.T @ residuals / 900, atol=1e-4)
     noise = multivariate_normal(cov=np.linalg.inv(precision))
-    gaussian = np.column_stack([noise.logpdf(spots.values - gains * mean) for mean in means])
+    gaussian = np.column_stack([noise.logpdf(spots.values - strengths * mean) for mean in means])
 
     usual = spots.usual_shares[spots.bins]
     by_states = np.empty((900, 3))
@@ -249,7 +316,9 @@ def test_the_gain_of_the_states_is_half_the_g_statistic(labelling):
     size = 1 / (1 / totals.sizes[0] + 1 / totals.sizes[1])
     found = yardstick.contrast(totals.of([0]), totals.of([1]), np.array([16.0]))
     np.testing.assert_allclose(found.gain, g / 2 * size / (size + 20), rtol=1e-4)
-    np.testing.assert_allclose(found.cost, 2.5 * np.log(900) + 0.6 * 16 + 5 * 4)
+    np.testing.assert_allclose(
+        found.cost, 2.7 * np.log(900) + 0.6 * 16 + 5 * 4 + 0.005 * size + 2 / 3 * np.log(2), 1e-3
+    )
 
 
 def test_the_sweeps_equal_their_formula(labelling):
@@ -285,7 +354,7 @@ def test_a_strip_along_a_border_is_given_back_to_its_two_sides():
     adata = stripes(60, 2, own_share=0.8)
     tissue = sw.tl.domains(adata, 2)._own.as_read.embedded
     truth = adata.obs["truth"].to_numpy()[tissue.layout.order]
-    in_strip = np.abs(adata.obsm["spatial"][tissue.layout.order, 0] - 30) < 3
+    in_strip = np.abs(adata.obsm["spatial"][tissue.layout.order, 0] - 30) < 2
     search = Search(tissue, 0, EnsembleSettings(), RefinementSettings())
     with_strip = Labelling.of(search.spots, np.where(in_strip, 2, truth), search.settings)
     ends, offsets = with_strip.blends()

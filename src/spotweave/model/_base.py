@@ -27,9 +27,9 @@ from spotweave.data import (
     threads,
 )
 from spotweave.io import located_table
-from spotweave.partition import Request
+from spotweave.partition import EmbeddedTissue, Request
 from spotweave.pipeline import Encoded, EncoderType, Fit, Header, History, PipelineSettings, SavedModel, write_model
-from spotweave.result import GraphEntries, Result, check_key, numbered_labels
+from spotweave.result import GraphEntries, Result, check_key, numbered_labels, numbered_levels
 
 from ._denoising import denoised_expression
 from ._described import Described, OwnSpots
@@ -104,7 +104,7 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
             own = self._own.as_now()
             request = Request(n_domains, method or self._default_method, smoothing, seed)
             request.check(len(own.spots))
-            self._fit = self._trained.divided(own.tissue, own.embedded, request, own.spots)
+            self._fit = self._trained.divided(own.tissue, own.embedded, request, own.spots, self._own.judge)
         return self
 
     @explains_habits
@@ -304,7 +304,8 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
             tissue = Tissue.read(data, self.setup, self._budget)
             check_sections(data, self.setup, tissue.layout, tissue.expression.normalized)
             fit, embedded = Fit.fit_transform(tissue, fit_encoder(tissue), self._pipeline)
-        own = OwnSpots.of(Described(data, self.setup, tissue, embedded, tissue.layout.rank))
+            judge = self._judge(tissue)
+        own = OwnSpots.of(Described(data, self.setup, tissue, embedded, tissue.layout.rank), judge)
         self._keep(fit)
         self._own = own
 
@@ -330,7 +331,12 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
     def _own(self) -> OwnSpots:
         """Set by training. A loaded model reads its data only when they are first needed, as labelling needs none."""
         data = self._own_data()
-        return OwnSpots.of(self._transform(data, self.setup, self._read(data, self.setup)))
+        tissue = self._read(data, self.setup)
+        return OwnSpots.of(self._transform(data, self.setup, tissue), self._judge(tissue))
+
+    def _judge(self, tissue: Tissue) -> EmbeddedTissue | None:
+        """The tissue with vectors that are the spots' own, if this model's are not."""
+        return None
 
     def _table(self, adata: Container | None, keys: dict[str, Any]) -> Table:
         return self._own_data() if adata is None else located_table(adata, keys.get("table_key"))
@@ -369,7 +375,7 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
             params["hops"] = partition.request.smoothing * fit.spatial.smoother.hops
         probabilities = domains.probabilities[described.spots]
         confidence = domains.confidence[described.spots]
-        levels = None if domains.levels is None else domains.levels.iloc[described.spots]
+        levels = numbered_levels(domains.levels, described.spots)
         return Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores, levels)
 
     def _embedding_key_in(self, data: Table) -> str:

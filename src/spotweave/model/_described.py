@@ -52,15 +52,19 @@ class Described:
 
 @dataclass(frozen=True)
 class OwnSpots:
-    """A model's own data as it read them. The user may since have reordered or dropped rows in place."""
+    """A model's own data as it read them. The user may since have reordered or dropped rows in place.
+
+    ``judge`` is as for `Partition.fit_transform`.
+    """
 
     as_read: Described
     identity: RowIdentity
+    judge: EmbeddedTissue | None
 
     @classmethod
-    def of(cls, described: Described) -> Self:
+    def of(cls, described: Described, judge: EmbeddedTissue | None) -> Self:
         """Remember the rows as they are now."""
-        return cls(described, RowIdentity.read(described.data, described.setup))
+        return cls(described, RowIdentity.read(described.data, described.setup), judge)
 
     def as_now(self) -> Described:
         """The same results, for the rows that the table holds now."""

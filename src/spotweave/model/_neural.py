@@ -8,8 +8,9 @@ from anndata import AnnData
 from scvi.model.base import BaseModelClass
 from scvi.module.base import BaseModuleClass
 
-from spotweave.data import Setup, Table, make_writable
-from spotweave.pipeline import EncoderType, Fit
+from spotweave.data import Setup, Table, Tissue, make_writable
+from spotweave.partition import EmbeddedTissue
+from spotweave.pipeline import EncoderType, Fit, closed_form
 
 from ._base import DomainModel
 from ._manager import build_manager
@@ -43,6 +44,9 @@ class NeuralModel(DomainModel[EncoderType], BaseModelClass):
         self.is_trained_ = True
         self.history_ = fit.history
         super()._keep(fit)
+
+    def _judge(self, tissue: Tissue) -> EmbeddedTissue:
+        return closed_form(tissue, self._pipeline)
 
     @classmethod
     def _register(cls, data: Table, setup: Setup) -> None:

@@ -10,17 +10,15 @@ from ._labelling import Labelling
 from ._merges import supported_numbers
 from ._search import Search
 from ._settings import RefinementSettings
-from ._spots import cross_counts, indicators
+from ._spots import cross_counts
 from ._tissue import EmbeddedTissue
 
 _MUCH_SMALLER = 1 / 3
-_MOSAIC_BORDER_COST = 0.35
 _KEPT_SHARE = 0.8
 _N_REPEATS = 3
 _LEAST_AGREEMENT = 0.5
 _SHALLOW = 0.5
 _WEAK_SUPPORT = 3.0  # The correction for depth leaves a trace, so shallow spots can reach a support above 1.
-_THIN = 0.12  # The share of a domain's edges that leave it. A band that is six spots wide has this much.
 # The search gives up a blend readily, since it has other uses for the domain. Telling users that theirs is one takes
 # more: a thin cortical layer lies nearly between its two neighbours.
 _BORDER_STRICTNESS = 0.6
@@ -57,15 +55,15 @@ class Assessment:
         neighbours favour, in which they have no direct say. Unlike `Labelling.relabelled`, that does not move a border
         to where the data would have it, which would lend support to wrong labels.
         """
-        favoured = np.unique(self._votes)
+        favoured = np.unique(self._given.votes)
         supports = np.zeros((self._given.k, self._given.k))
         supports[np.ix_(favoured, favoured)] = self._voted.contrasts.support
         return np.minimum(supports, self._given.contrasts.support) if self._given.is_mosaic() else supports
 
     def evidence(self) -> tuple[np.ndarray, np.ndarray]:
         """The domain from which each differs least, or -1 if it cannot be compared with any; and its support there."""
-        sizes = self._given.spots.totals(self._votes, self._given.k).sizes
-        has_spots = np.bincount(self._votes, minlength=len(sizes)) > 0
+        sizes = self._given.spots.totals(self._given.votes, self._given.k).sizes
+        has_spots = np.bincount(self._given.votes, minlength=len(sizes)) > 0
         is_rival = has_spots & has_spots[:, None] & ~np.eye(len(sizes), dtype=bool)
         # A handful of spots differs from no domain by more than chance, and that must not count against all of those.
         is_splinter = (self.supports < 1) & (sizes < _MUCH_SMALLER * sizes[:, None])
@@ -77,7 +75,7 @@ class Assessment:
 
     def scattered(self) -> np.ndarray:
         """Which domains have most of their spots among those of others, in a tissue that is no mosaic."""
-        agreements = np.bincount(self.labels, self._votes == self.labels) / np.bincount(self.labels)
+        agreements = np.bincount(self.labels, self._given.votes == self.labels) / np.bincount(self.labels)
         return (agreements < _LEAST_AGREEMENT) & (not self._given.is_mosaic())
 
     def deeper_twins(self, depths: np.ndarray) -> np.ndarray:
@@ -96,11 +94,8 @@ class Assessment:
         given = self._given
         ends, offsets = given.blends()
         is_blend = offsets < _BORDER_STRICTNESS * self.settings.border_offset
-        # The weighted edges will not do, since those across a sharp border weigh nothing.
-        sources, targets = (self.labels[spots] for spots in self.tissue.graph.nonzero())
-        is_thin = np.bincount(sources, sources != targets, given.k) > _THIN * np.bincount(sources, minlength=given.k)
         has_distinct_ends = self.supports[ends[:, 0], ends[:, 1]] >= 1
-        is_border = is_blend & is_thin & has_distinct_ends
+        is_border = is_blend & given.are_thin() & has_distinct_ends
         return np.where(is_border[:, None], np.sort(ends), -1)
 
     def stabilities(self) -> np.ndarray:
@@ -126,20 +121,8 @@ class Assessment:
         return Labelling(self._search.spots, self.labels, self.settings)
 
     @cached_property
-    def _votes(self) -> np.ndarray:
-        """The domain that each spot's neighbours favour."""
-        given = self._given
-        members = indicators(given.labels, given.k, np.ones(len(given.labels))).T
-        return (given.spots.neighbors @ members).toarray().argmax(1)
-
-    @cached_property
     def _voted(self) -> Labelling:
-        settings = self.settings
-        if self._given.is_mosaic():
-            # Neighbours blur a mosaic, and all of it is border. So they need only confirm what its own labels show.
-            cheaper = {name: _MOSAIC_BORDER_COST * getattr(settings, name) for name in ("border_cost", "border_margin")}
-            settings = replace(settings, **cheaper)
-        return Labelling.of(self._given.spots, self._votes, settings)
+        return self._given.voted()
 
     def _found_again(self, rng: np.random.Generator) -> np.ndarray:
         k = self._given.k
@@ -148,8 +131,7 @@ class Assessment:
         smoothed = self.tissue.require_smoothed().smoother.transform(unsmoothed, self.smoothing)
         perturbed = EmbeddedTissue(unsmoothed, smoothed, smoothed.embedding)
         search = replace(self._search, tissue=perturbed, seed=int(rng.integers(2**32)))
-        vote, _, refined = search.divide(k)
-        found = vote.probabilities(smoothed.embedding).argmax(1) if refined is None else refined
+        found = search.divide(k).labels
         return _best_f1(cross_counts(self.labels[kept], k, found, k))
 
 

@@ -94,10 +94,13 @@ class Yardstick:
     def _cost(self, a: Totals, b: Totals, size: np.ndarray, border: np.ndarray) -> np.ndarray:
         settings = self.settings
         from_border = settings.border_cost * border + settings.border_margin * np.sqrt(border)
-        from_batches = 0.5 * size * settings.batch_distance * (1 - a.shared_batches(b)) ** 2
+        least_distance = settings.least_distance + settings.batch_distance * (1 - a.shared_batches(b)) ** 2
         # A larger tissue has more places in which a few spots can be alike by chance.
-        from_search = min(settings.domain_cost, settings.cost_per_log_spot * np.log(len(self.spots)))
-        return from_search + from_border + from_batches
+        from_search = settings.domain_cost * np.log(len(self.spots))
+        # No border lies between two slices, so each could be put into whichever group suits it.
+        n_slices = a.n_slices + b.n_slices
+        from_slices = -a.n_slices * np.log(a.n_slices / n_slices) - b.n_slices * np.log(b.n_slices / n_slices)
+        return from_search + from_slices + from_border + 0.5 * size * least_distance
 
     def _distinctness(self, a: Totals, b: Totals, size: np.ndarray, border: np.ndarray) -> np.ndarray:
         """The squared distance in the smoothed embedding, weighted by size and against the length of the border.

@@ -73,16 +73,16 @@ class Evidence:
         return np.add(gaussian, by_states, out=gaussian)
 
     def _parts(self, spots: Spots, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-        gains = spots.gains[rows, None]
+        strengths = spots.strengths[rows, None]
         white_means = self.means @ self.whitening
         slopes = (self.whitening @ white_means.T).astype(np.float32)
         half_squares = 0.5 * np.vecdot(white_means, white_means).astype(np.float32)
-        gaussian = gains * (spots.values[rows] @ slopes - gains * half_squares)
+        gaussian = strengths * (spots.values[rows] @ slopes - strengths * half_squares)
 
         enrichments = self.enrichments.T.astype(np.float32)
         usual = spots.usual_shares @ enrichments
         ratios = spots.shares[rows] @ enrichments / usual[spots.bins[rows]]
-        ratios[gains[:, 0] == 0] = 1
+        ratios[strengths[:, 0] == 0] = 1
         return gaussian, np.log(ratios, out=ratios)
 
 

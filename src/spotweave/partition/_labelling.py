@@ -7,12 +7,15 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
+from spotweave.graph import spatial_graph, subgraph
+
 from ._contrast import Contrast, Yardstick
 from ._evidence import Evidence
 from ._potts import potts_posteriors
 from ._settings import RefinementSettings
-from ._spots import Spots, Totals, cross_counts
+from ._spots import Spots, Totals, cross_counts, indicators
 
+_PLAINLY_APART = 5.0  # A domain this many standard deviations from any blend has something of its own.
 _N_BORDERING = 4  # A border lies between two of this many neighbours with which it has most contact.
 
 
@@ -87,9 +90,9 @@ class Labelling:
 
     def residuals(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The whitened difference of some spots from their domain, shape (spots, dimensions); 0 for an empty spot."""
-        gains = self.spots.gains[rows, None]
-        residuals = self.spots.values[rows] - gains * self.totals.means.astype(np.float32)[self.labels[rows]]
-        residuals[gains[:, 0] == 0] = 0
+        strengths = self.spots.strengths[rows, None]
+        residuals = self.spots.values[rows] - strengths * self.totals.means.astype(np.float32)[self.labels[rows]]
+        residuals[strengths[:, 0] == 0] = 0
         return residuals @ self.evidence.whitening.astype(np.float32)
 
     @cached_property
@@ -98,7 +101,7 @@ class Labelling:
         spots = self.spots
         operator, around = spots.around_sample
         means = self.totals.means.astype(np.float32)
-        weights = operator.data * spots.gains[operator.indices]
+        weights = operator.data * spots.strengths[operator.indices]
         in_domains = sp.csr_array((weights, self.labels[operator.indices], operator.indptr), (len(around), self.k))
         around = around - in_domains @ means
         covariance = np.vecdot(self.residuals(spots.sample), around @ self.evidence.whitening).mean()
@@ -126,12 +129,38 @@ class Labelling:
         along = np.clip(-np.vecdot(to_first, line) / (np.vecdot(line, line) + 1e-30), 0, 1)
         to_line = to_first + along[..., None] * line
         to_nearer = np.minimum(np.vecdot(to_first, to_first), np.vecdot(to_second, to_second))
-        offsets = (np.vecdot(to_line, to_line) + 1e-30) / (to_nearer + 1e-30)
-        offsets[~(touches[:, first] & touches[:, second])] = 1
+        off_line = np.vecdot(to_line, to_line)
+        may_be_blend = touches[:, first] & touches[:, second] & (off_line < _PLAINLY_APART**2)
+        offsets = np.where(may_be_blend, (off_line + 1e-30) / (to_nearer + 1e-30), 1)
         best = offsets.argmin(1)
         domains = np.arange(self.k)
         ends = np.column_stack([nearest[domains, first[best]], nearest[domains, second[best]]])
         return ends, offsets[domains, best]
+
+    def are_thin(self) -> np.ndarray:
+        """Which domains have so many edges to others that they are only a few spots wide."""
+        # The weights will not do, since the edges across a sharp border weigh nothing.
+        graph = subgraph(spatial_graph(self.spots.layout), self.spots.rows)
+        sources = np.repeat(self.labels, np.diff(graph.indptr))
+        n_leaving = np.bincount(sources, sources != self.labels[graph.indices], self.k)
+        return n_leaving > self.settings.thin_share * np.bincount(sources, minlength=self.k)
+
+    @cached_property
+    def votes(self) -> np.ndarray:
+        """The domain that each spot's neighbours are in most."""
+        members = indicators(self.labels, self.k, np.ones(len(self.labels))).T
+        return (self.spots.neighbors @ members).toarray().argmax(1)
+
+    def voted(self) -> Self:
+        """The labelling of the `votes`, on which given labels can be judged fairly without being moved."""
+        settings = self.settings
+        if self.is_mosaic():
+            # Neighbours blur a mosaic, and all of it is border. So they need only confirm what its own labels show.
+            cost = settings.mosaic_discount * settings.border_cost
+            settings = replace(
+                settings, border_cost=cost, border_margin=settings.mosaic_discount * settings.border_margin
+            )
+        return self.of(self.spots, self.votes, settings)
 
     def overlaps(self, other: "Labelling") -> np.ndarray:
         """The spots that each of these domains shares with each of the others, shape (k, other k)."""
@@ -166,9 +195,14 @@ class Labelling:
                     break
         return labelling
 
-    def without_borders(self) -> Self:
-        """The labels after each domain that is only a blend of two neighbours has been shared out among the rest."""
+    def without_borders(self, *, also_wide: bool = False) -> Self:
+        """The labels after each thin domain that is only a blend of two neighbours has been shared out among the rest.
+
+        ``also_wide`` drops wide blends too, which in a tissue that varies gradually are mere steps of a gradient.
+        """
         ends, offsets = self.blends()
+        if not also_wide and offsets.min() < self.settings.border_offset:
+            offsets = np.where(self.are_thin(), offsets, 1)
         dropped: list[int] = []
         needed: set[int] = set()
         for domain in np.argsort(offsets, kind="stable")[: np.sum(offsets < self.settings.border_offset)]:

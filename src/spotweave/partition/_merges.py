@@ -57,6 +57,16 @@ def supported_numbers(labelling: Labelling) -> np.ndarray:
     return numbers
 
 
+def supported_parts(labelling: Labelling) -> np.ndarray:
+    """For labels that were found by other means, the supported domain that each domain is a part of."""
+    voted = labelling.voted()
+    numbers = supported_numbers(voted)
+    # A domain that no spot's neighbours favour goes with the one that most of its spots lie in.
+    in_voted = labelling.overlaps(voted).argmax(1)
+    in_voted[np.unique(labelling.votes)] = np.arange(voted.k)
+    return numbers[in_voted]
+
+
 def supported(labelling: Labelling) -> Labelling:
     """Only the domains that the data support."""
     numbers = supported_numbers(labelling)

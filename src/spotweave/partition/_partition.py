@@ -1,6 +1,7 @@
 """From an embedded tissue to exactly K domains, and the rule that labels other spots."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Literal, Self
@@ -78,6 +79,8 @@ class Partition:
         The rule that labels spots, unless there is a refinement.
     refinement
         The rule of the search, if it refined its domains on the unsmoothed spots.
+    part_of
+        The supported domain that each domain is a part of; None if the method does not judge that.
     scores
         If the number of domains was chosen from the data, the `Levels.scores`.
     """
@@ -85,32 +88,44 @@ class Partition:
     request: Request
     classifier: Classifier
     refinement: Refinement | None
+    part_of: np.ndarray | None
     scores: pd.DataFrame | None
 
     @classmethod
     @announce("Finding domains")
     def fit_transform(
-        cls, tissue: EmbeddedTissue, request: Request, ensemble: EnsembleSettings, refinement: RefinementSettings
+        cls,
+        tissue: EmbeddedTissue,
+        request: Request,
+        ensemble: EnsembleSettings,
+        refinement: RefinementSettings,
+        judge: EmbeddedTissue | None = None,
     ) -> tuple[Self, Domains]:
-        """Divide a tissue; also returns its domains, each of which has spots."""
-        search = Search(tissue, request.seed, ensemble, refinement)
+        """Divide a tissue; also returns its domains, each of which has spots.
+
+        A network mixes each spot's vector with its neighbours', so that noise looks real in them. ``judge`` is then the
+        same tissue with vectors that are the spots' own. It chooses the number, and says which domains are supported.
+        """
+        search = Search(tissue, request.seed, ensemble, refinement.for_smoothing(request.smoothing))
+        judging = None if judge is None else replace(search, tissue=judge)
         is_auto = request.n_domains == "auto"
-        k = search.levels.chosen if is_auto else int(request.n_domains)
-        scores = search.levels.scores if is_auto else None
+        chooser = judging or search
+        k = chooser.levels.chosen if is_auto else int(request.n_domains)
+        scores = chooser.levels.scores if is_auto else None
         if k == 1:
-            partition = cls(request, _one_domain(_features(tissue, request)), None, scores)
+            partition = cls(request, _one_domain(_features(tissue, request)), None, None, scores)
             domains = partition.transform(tissue)
         elif request.method == "search":
-            vote, rule, labels = search.divide(k)
-            partition = cls(request, vote, rule, scores)
-            domains = partition.transform(tissue, labels)
+            found = search.divide(k, judging)
+            partition = cls(request, found.vote, found.refinement, found.part_of, scores)
+            domains = partition.transform(tissue, found.labels)
         else:
             classifier, domains = _CLASSIC[request.method](tissue, k, request.seed)
-            partition = cls(request, classifier, None, scores)
+            partition = cls(request, classifier, None, None, scores)
         partition._note_missing_support(k)
 
         order = spatial_order(tissue, domains.labels, k)
-        levels = search.other_levels() if is_auto else None
+        levels = chooser.other_levels() if is_auto else None
         numbered = Domains(domains.probabilities[:, order], domains.confidence, levels)
         _fill_empty_domains(numbered)
         return partition._reordered(order), numbered
@@ -118,24 +133,39 @@ class Partition:
     def transform(self, tissue: EmbeddedTissue, labels: np.ndarray | None = None) -> Domains:
         """The domains of any spots. ``labels`` is as for `Refinement.probabilities`."""
         features = _features(tissue, self.request)
-        if self.refinement is None:
-            probabilities = self.classifier.probabilities(features)
-            return Domains(probabilities, probabilities.max(1) * tissue.evidence_shares())
-        probabilities = np.empty((len(features), len(self.refinement.families)), np.float32)
+        probabilities = np.empty((len(features), self.classifier.intercepts.shape[1]), np.float32)
         confidence = tissue.evidence_shares()
+        for block, found in self._in_blocks(tissue, features, labels):
+            probabilities[block] = np.minimum(found, 1)
+            confidence[block] *= self._confidence(probabilities[block])
+        return Domains(probabilities, confidence)
+
+    def _in_blocks(
+        self, tissue: EmbeddedTissue, features: np.ndarray, labels: np.ndarray | None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        if self.refinement is None:
+            yield slice(None), self.classifier.probabilities(features)
+            return
         for block, refined in self.refinement.probabilities(tissue, labels):
             if share := self.refinement.vote_share:
                 refined = (1 - share) * refined + share * self.classifier.probabilities(features[block])
-            probabilities[block] = np.minimum(refined, 1)
-            confidence[block] *= self.refinement.confidence(probabilities[block])
-        return Domains(probabilities, confidence)
+            yield block, refined
+
+    def _confidence(self, probabilities: np.ndarray) -> np.ndarray:
+        """The probability of each spot's domain. The parts of one supported domain share theirs equally."""
+        if self.part_of is None or self.part_of.max() + 1 == len(self.part_of):
+            return probabilities.max(1)
+        belong_together = (self.part_of[:, None] == self.part_of).astype(np.float32)
+        equal_shares = probabilities @ (belong_together / belong_together.sum(0))
+        return equal_shares[np.arange(len(probabilities)), probabilities.argmax(1)]
 
     def _reordered(self, order: np.ndarray) -> Self:
         refinement = None if self.refinement is None else self.refinement.reordered(order)
-        return replace(self, classifier=self.classifier.reordered(order), refinement=refinement)
+        part_of = None if self.part_of is None else self.part_of[order]
+        return replace(self, classifier=self.classifier.reordered(order), refinement=refinement, part_of=part_of)
 
     def _note_missing_support(self, k: int) -> None:
-        n_supported = k if self.refinement is None else self.refinement.families.max() + 1
+        n_supported = k if self.part_of is None else self.part_of.max() + 1
         if n_supported < k and self.scores is None:
             logger.warning(
                 "The data support only %d of the %d domains. The others cannot be told from those beyond chance, so "

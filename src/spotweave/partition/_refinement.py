@@ -29,7 +29,7 @@ class Refinement:
     ----------
     start
         Gives the first labels.
-    families
+    part_of
         The supported domain that each domain is a part of. The unsmoothed spots decide between those, and ``start``
         between the parts of one.
     states, evidence
@@ -41,22 +41,22 @@ class Refinement:
     """
 
     start: Classifier
-    families: np.ndarray
+    part_of: np.ndarray
     states: States
     evidence: Evidence
     vote_share: float
     settings: RefinementSettings
 
     @classmethod
-    def fit(cls, labelling: Labelling, families: np.ndarray, states: States) -> Self:
+    def fit(cls, labelling: Labelling, part_of: np.ndarray, states: States) -> Self:
         """Learn the rule that gives a labelling."""
         spots = labelling.spots
         totals = labelling.totals
         precision = labelling.smoothed_whitening @ labelling.smoothed_whitening.T
         start = Classifier.of_gaussians(spots.smoothed_centre, totals.smoothed_means, precision, totals.sizes)
-        sound = labelling if families.max() + 1 == labelling.k else labelling.with_labels(families[labelling.labels])
-        vote_share = labelling.settings.vote_share * sound.gradualness
-        return cls(start, families, states, sound.evidence, vote_share, labelling.settings)
+        real = labelling if part_of.max() + 1 == labelling.k else labelling.with_labels(part_of[labelling.labels])
+        vote_share = labelling.settings.vote_share * real.gradualness
+        return cls(start, part_of, states, real.evidence, vote_share, labelling.settings)
 
     def probabilities(
         self, tissue: EmbeddedTissue, labels: np.ndarray | None = None
@@ -73,34 +73,19 @@ class Refinement:
             first = from_smoothed.argmax(1)
             if labels is not None:
                 first = np.where(labels[rows] >= 0, labels[rows], first)
-            probabilities = self._of_families(spots, self.families[first])[:, self.families]
-            if self._has_parts:
-                probabilities *= from_smoothed / (from_smoothed @ self._kinship)
+            probabilities = self._of_supported(spots, self.part_of[first])[:, self.part_of]
+            if self.part_of.max() + 1 < len(self.part_of):
+                belong_together = (self.part_of[:, None] == self.part_of).astype(np.float32)
+                probabilities *= from_smoothed / (from_smoothed @ belong_together)
             return probabilities[slice(*np.searchsorted(rows, [block.start, block.stop]))]
 
         blocks = even_ranges(len(tissue.layout), _BLOCK)
         return zip(blocks, map_blocks(of_block, blocks, "Labelling", len(blocks)), strict=True)
 
-    def confidence(self, probabilities: np.ndarray) -> np.ndarray:
-        """The probability of each spot's domain, but no more than an equal share of its family's."""
-        if not self._has_parts:
-            return probabilities.max(1)
-        equal_shares = probabilities @ (self._kinship / self._kinship.sum(0))
-        return equal_shares[np.arange(len(probabilities)), probabilities.argmax(1)]
-
     def reordered(self, order: np.ndarray) -> Self:
         """The same rule, in which domain ``order[k]`` has the number ``k``."""
-        return replace(self, start=self.start.reordered(order), families=self.families[order])
+        return replace(self, start=self.start.reordered(order), part_of=self.part_of[order])
 
-    @property
-    def _has_parts(self) -> bool:
-        return bool(self.families.max() + 1 < len(self.families))
-
-    @property
-    def _kinship(self) -> np.ndarray:
-        """1 for two domains of one family, and else 0."""
-        return (self.families[:, None] == self.families).astype(np.float32)
-
-    def _of_families(self, spots: Spots, labels: np.ndarray) -> np.ndarray:
+    def _of_supported(self, spots: Spots, labels: np.ndarray) -> np.ndarray:
         log_likelihoods = self.evidence.log_likelihoods(spots)
         return potts_posteriors(spots, log_likelihoods, labels, self.settings)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from ._classifier import Classifier
 from ._ensemble import Ensemble, EnsembleSettings
 from ._labelling import Labelling
 from ._levels import Levels
+from ._merges import supported_parts
 from ._order import spatial_order
 from ._refinement import Refinement
 from ._repair import filled_up, repaired
@@ -19,6 +21,27 @@ from ._tissue import EmbeddedTissue
 
 _TILE = 2**11
 _SPOTS_PER_DOMAIN = 15  # With fewer, the spots cannot show what a domain is like.
+
+
+class Found(NamedTuple):
+    """What a search for some number of domains found.
+
+    Attributes
+    ----------
+    vote
+        That of the ensemble.
+    refinement
+        None if the vote stands: in a mosaic, without smoothing, or with too few spots for each domain.
+    part_of
+        The supported domain that each domain is a part of.
+    labels
+        The domain of each spot that was searched, and -1 for the others.
+    """
+
+    vote: Classifier
+    refinement: Refinement | None
+    part_of: np.ndarray
+    labels: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -50,21 +73,23 @@ class Search:
         """The numbers of domains that the data support."""
         return Levels.find(self.spots, self.settings)
 
-    def divide(self, k: int) -> tuple[Classifier, Refinement | None, np.ndarray | None]:
-        """The ensemble's vote on ``k`` domains; if they were refined, also that rule and the labels it starts from."""
+    def divide(self, k: int, judge: "Search | None" = None) -> Found:
+        """Find ``k`` domains. The search of the same spots in ``judge``, if any, says which of them are supported."""
         smoothed = self.tissue.require_smoothed()
         ensemble = Ensemble.fit(self.tissue, self.rows, k, self.seed, self.ensemble_settings)
         vote = ensemble.vote()
-        if not self.settings.refine or smoothed.hops == 0 or len(self.rows) < _SPOTS_PER_DOMAIN * k:
-            return vote, None, None
-        first = Labelling.of(self.spots, vote.probabilities(smoothed.embedding[self.rows]).argmax(1), self.settings)
-        if first.is_mosaic():
-            return vote, None, None
-        labelling, families = filled_up(repaired(first, k), k)
-        if labelling.k < k:
-            return vote, None, None
-        refinement = Refinement.fit(labelling, families, self.states)
-        return ensemble.led_by(labelling.labels).vote(), refinement, self._everywhere(labelling)
+        first = vote.probabilities(smoothed.embedding[self.rows]).argmax(1)
+        labelling = Labelling.of(self.spots, first, self.settings)
+        is_too_fine = len(self.rows) < _SPOTS_PER_DOMAIN * k or labelling.is_mosaic()
+        if self.settings.refine and smoothed.hops and not is_too_fine:
+            labelling, parts = filled_up(repaired(labelling, k), k)
+            if labelling.k == k:
+                parts = parts if judge is None else judge._parts_of(labelling.labels, k)
+                refinement = Refinement.fit(labelling, parts, self.states)
+                return Found(
+                    ensemble.led_by(labelling.labels).vote(), refinement, parts, self._everywhere(labelling.labels)
+                )
+        return Found(vote, None, (judge or self)._parts_of(first, k), self._everywhere(first))
 
     def other_levels(self) -> pd.DataFrame:
         """The labels of all spots at each of `Levels.others`, in a column named by its number of domains."""
@@ -72,7 +97,7 @@ class Search:
         finest = np.zeros(len(self.tissue.layout), np.int16)
         if levels.others:
             refinement = Refinement.fit(levels.finest, np.arange(levels.finest.k), self.states)
-            for block, probabilities in refinement.probabilities(self.tissue, self._everywhere(levels.finest)):
+            for block, probabilities in refinement.probabilities(self.tissue, self._everywhere(levels.finest.labels)):
                 finest[block] = probabilities.argmax(1)
         columns = {}
         for k in levels.others:
@@ -80,7 +105,13 @@ class Search:
             columns[str(k)] = np.argsort(spatial_order(self.tissue, labels.astype(int), k)).astype(np.int16)[labels]
         return pd.DataFrame(columns, pd.RangeIndex(len(finest)))
 
-    def _everywhere(self, labelling: Labelling) -> np.ndarray:
-        labels = np.full(len(self.tissue.layout), -1, np.int16)
-        labels[self.rows] = labelling.labels
-        return labels
+    def _parts_of(self, labels: np.ndarray, k: int) -> np.ndarray:
+        """The supported domain of each of ``k`` domains, given their labels on the `rows`."""
+        parts = np.zeros(k, int)
+        parts[np.unique(labels)] = supported_parts(Labelling.of(self.spots, labels, self.settings))
+        return parts
+
+    def _everywhere(self, labels: np.ndarray) -> np.ndarray:
+        everywhere = np.full(len(self.tissue.layout), -1, np.int16)
+        everywhere[self.rows] = labels
+        return everywhere

@@ -125,7 +125,7 @@ def _peaks(labelling: Labelling, members: list[np.ndarray]) -> np.ndarray:
 def _detached(labelling: Labelling, is_inner: np.ndarray) -> np.ndarray:
     """The spots outside their domain's largest piece in their slice, given which edges lie within a domain."""
     spots = labelling.spots
-    inner = sp.csr_array((is_inner, spots.edges.indices, spots.edges.indptr), spots.edges.shape, copy=True)
+    inner = sp.csr_array((is_inner, spots.contacts.indices, spots.contacts.indptr), spots.contacts.shape, copy=True)
     inner.eliminate_zeros()
     _, pieces = connected_components(inner, directed=False)
     sizes = np.bincount(pieces)[pieces]

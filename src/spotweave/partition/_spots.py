@@ -1,6 +1,6 @@
 """Single spots as the refinement sees them: unsmoothed, and on a weighted graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from spotweave.graph import mean_operator
+from spotweave.data import Layout
+from spotweave.graph import local_graph, mean_operator
 
 from ._classifier import Classifier
 from ._mixture import fit_mixtures, kmeans_starts, moments
@@ -16,6 +17,7 @@ from ._settings import RefinementSettings
 from ._tissue import EmbeddedTissue
 
 _STATE_STEPS = 4
+_N_CONTACTS = 12
 _SAMPLE = 6000
 _VARIANCE_FLOOR = 0.2
 
@@ -28,20 +30,20 @@ class States:
     ----------
     classifier
         Gives a spot's share in each state.
-    gain_edges, usual_shares
-        Shallow spots fall into other states than deep ones. So spots are put into bins by their gain, and each bin
+    strength_edges, usual_shares
+        Shallow spots fall into other states than deep ones. So spots are put into bins by their strength, and each bin
         has its own mean shares, shape (bins, states).
     """
 
     classifier: Classifier
-    gain_edges: np.ndarray
+    strength_edges: np.ndarray
     usual_shares: np.ndarray
 
     @classmethod
     def fit(cls, tissue: EmbeddedTissue, rows: np.ndarray, seed: int, settings: RefinementSettings) -> Self:
         """Cluster an even sample of some rows."""
         sample = rows[tissue.layout.even_sample(rows, _SAMPLE)]
-        values, gains = tissue.evened(sample)
+        values, strengths = tissue.evened(sample)
         centre = values.mean(0)
         z = values - centre
         n_states = int(np.clip(len(z) // settings.spots_per_state, 1, settings.n_states))
@@ -51,10 +53,10 @@ class States:
 
         shares = classifier.probabilities(values)
         quantiles = np.arange(1, settings.n_depth_bins) / settings.n_depth_bins
-        gain_edges = np.unique(np.quantile(gains, quantiles, method="lower"))
-        in_bins = indicators(np.searchsorted(gain_edges, gains), len(gain_edges) + 1, gains > 0)
+        strength_edges = np.unique(np.quantile(strengths, quantiles, method="lower"))
+        in_bins = indicators(np.searchsorted(strength_edges, strengths), len(strength_edges) + 1, strengths > 0)
         sums = in_bins @ shares + shares.mean(0) + 1e-6
-        return cls(classifier, gain_edges, sums / sums.sum(1, keepdims=True))
+        return cls(classifier, strength_edges, sums / sums.sum(1, keepdims=True))
 
 
 class Totals(NamedTuple):
@@ -65,13 +67,15 @@ class Totals(NamedTuple):
     sizes
         The number of spots, shape (groups,).
     precisions, sums
-        The sums of gain squared and of gain x vector. Their ratio is the group's mean, corrected for depth.
+        The sums of strength squared and of strength x vector. Their ratio is the group's mean, corrected for depth.
     observed, expected
         The spots in each state, and as many as are usual at their depths; shape (groups, states).
     smoothed_sums
         The sums of the smoothed embedding.
     in_batches
         The spots in each batch, shape (groups, batches).
+    n_slices
+        The slices that the group holds, in parts: half of one slice and half of another make 1.
     """
 
     sizes: np.ndarray
@@ -81,6 +85,7 @@ class Totals(NamedTuple):
     expected: np.ndarray
     smoothed_sums: np.ndarray
     in_batches: np.ndarray
+    n_slices: np.ndarray
 
     @property
     def smoothed_means(self) -> np.ndarray:
@@ -111,62 +116,83 @@ class Spots:
 
     Attributes
     ----------
-    values, gains
+    layout, rows
+        The tissue's layout, and which of its spots these are, ascending.
+    values, strengths
         The vectors at an even length, shape (spots, dimensions), and how much signal each holds.
     shares, bins, usual_shares
         Each spot's share in each of the `States`, its bin of depth, and the usual shares in each bin.
-    slices, batches
-        The slice of each spot, and its batch among those that are here.
     edges
         The weight of each edge, as the upper triangle of a matrix.
     smoothed, smoothed_centre
         The smoothed embedding less its mean, and that mean.
     hops
         How widely the tissue was smoothed.
-    sample
-        Some of these spots, spread evenly.
     """
 
+    layout: Layout
+    rows: np.ndarray
     values: np.ndarray
-    gains: np.ndarray
+    strengths: np.ndarray
     shares: np.ndarray
     bins: np.ndarray
     usual_shares: np.ndarray
-    slices: np.ndarray
-    batches: np.ndarray
     edges: sp.csr_array
     smoothed: np.ndarray
     smoothed_centre: np.ndarray
     hops: float
-    sample: np.ndarray
 
     @classmethod
     def read(cls, tissue: EmbeddedTissue, rows: np.ndarray, states: States) -> Self:
         """The given rows, ascending."""
-        values, gains = tissue.evened(rows)
+        values, strengths = tissue.evened(rows)
         shares = states.classifier.probabilities(values)
-        shares[gains == 0] = 0
-        bins = np.searchsorted(states.gain_edges, gains)
+        shares[strengths == 0] = 0
         smoothed = tissue.require_smoothed()
         embedding = smoothed.embedding[rows]
         centre = embedding.mean(0)
         return cls(
+            layout=tissue.layout,
+            rows=rows,
             values=values,
-            gains=gains,
+            strengths=strengths,
             shares=shares,
-            bins=bins,
+            bins=np.searchsorted(states.strength_edges, strengths),
             usual_shares=states.usual_shares,
-            slices=tissue.layout.slices[rows],
-            batches=pd.factorize(tissue.layout.batches[rows])[0],
             edges=smoothed.weights(rows),
             smoothed=embedding - centre,
             smoothed_centre=centre,
             hops=smoothed.hops,
-            sample=tissue.layout.even_sample(rows, _SAMPLE),
         )
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @cached_property
+    def slices(self) -> np.ndarray:
+        """The slice of each spot."""
+        return self.layout.slices[self.rows]
+
+    @cached_property
+    def batches(self) -> np.ndarray:
+        """The batch of each spot, numbered among those that are here."""
+        return pd.factorize(self.layout.batches[self.rows])[0]
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """Some of these spots, spread evenly."""
+        return self.layout.even_sample(self.rows, _SAMPLE)
+
+    @cached_property
+    def contacts(self) -> sp.csr_array:
+        """The `edges` along which borders are measured.
+
+        A graph of the user's may be sparse enough to be cut at little cost, which would make noise look real. Each
+        spot's nearest in space then take its place.
+        """
+        if self.layout.edges is None:
+            return self.edges
+        return sp.triu(local_graph(replace(self.layout, edges=None), self.rows, _N_CONTACTS), 1, format="csr")
 
     @cached_property
     def neighbors(self) -> sp.csc_array:
@@ -175,8 +201,12 @@ class Spots:
 
     @cached_property
     def pairs(self) -> sp.coo_array:
-        """Each edge once. The weights of a spot's edges add up to 1 on average, so a border's weight is in spots."""
-        return self.edges.tocoo() * np.float32(len(self) / (2 * self.edges.sum() + 1e-30))
+        """The `contacts`, scaled so that a spot's add up to 1 on average. A border's weight is then in spots."""
+        pairs = self.contacts.tocoo(copy=True)
+        # An empty spot offers chance nothing to gain.
+        is_counted = (self.strengths > 0).astype(np.float32)
+        pairs.data *= (is_counted[pairs.row] + is_counted[pairs.col]) * (len(self) / (4 * pairs.data.sum() + 1e-30))
+        return pairs
 
     @cached_property
     def scatter(self) -> np.ndarray:
@@ -221,17 +251,18 @@ class Spots:
 
     def totals(self, labels: np.ndarray, k: int) -> Totals:
         """The totals of ``k`` groups. Empty spots do not count."""
-        counted = self.gains > 0
+        counted = self.strengths > 0
         members = indicators(labels, k, counted)
         in_bins = cross_counts(labels, k, self.bins, len(self.usual_shares), counted)
         return Totals(
             sizes=in_bins.sum(1) + 1e-6,
-            precisions=members @ np.square(self.gains, dtype=np.float64) + 1e-6,
-            sums=(indicators(labels, k, counted * self.gains) @ self.values).astype(np.float64),
+            precisions=members @ np.square(self.strengths, dtype=np.float64) + 1e-6,
+            sums=(indicators(labels, k, counted * self.strengths) @ self.values).astype(np.float64),
             observed=(members @ self.shares).astype(np.float64),
             expected=in_bins @ self.usual_shares,
             smoothed_sums=(members @ self.smoothed).astype(np.float64),
             in_batches=cross_counts(labels, k, self.batches, self.batches.max() + 1, counted),
+            n_slices=members @ (1 / np.bincount(self.slices)[self.slices]) + 1e-9,
         )
 
 

@@ -50,9 +50,9 @@ class EmbeddedTissue:
         return self.smoothed
 
     def evened(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The unsmoothed vectors of some spots at an even length, and the gain of each."""
+        """The unsmoothed vectors of some spots at an even length, and the strength of its signal."""
         smoother = self.require_smoothed().smoother
-        return smoother.evened(self.unsmoothed, rows), smoother.gains(self.unsmoothed, rows)
+        return smoother.evened(self.unsmoothed, rows), smoother.strengths(self.unsmoothed, rows)
 
     def evidence_shares(self) -> np.ndarray:
         """1 for most spots, less for one of very few counts, and 0 for an empty one, which only neighbours label."""

@@ -2,7 +2,7 @@
 
 from ._encoder import Encoded, Encoder, EncoderType, History, SpectralEncoder
 from ._file import FORMAT_VERSION, Header, SavedModel, write_model
-from ._fit import Fit
+from ._fit import Fit, closed_form
 from ._stages import PipelineSettings, Spatial, partition_embedding
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "SavedModel",
     "Spatial",
     "SpectralEncoder",
+    "closed_form",
     "partition_embedding",
     "write_model",
 ]

@@ -11,7 +11,7 @@ from spotweave.integrate import Integrated, familiarity, profile_agreement
 from spotweave.partition import Domains, EmbeddedTissue, Partition, Request
 from spotweave.smooth import Smoothed
 
-from ._encoder import Encoded, EncoderType, History
+from ._encoder import Encoded, EncoderType, History, SpectralEncoder
 from ._stages import PipelineSettings, Spatial
 
 
@@ -111,15 +111,26 @@ class Fit(Generic[EncoderType]):
         """The encoder's part of each spot's vector."""
         return embedded.unsmoothed.vectors[:, : self._n_latent]
 
-    def divided(self, tissue: Tissue, embedded: EmbeddedTissue, request: Request, spots: np.ndarray) -> Self:
-        """The same fit, with a partition of some ``spots`` of a tissue. The others take no part, but get a domain."""
+    def divided(
+        self,
+        tissue: Tissue,
+        embedded: EmbeddedTissue,
+        request: Request,
+        spots: np.ndarray,
+        judge: EmbeddedTissue | None,
+    ) -> Self:
+        """The same fit, with a partition of some ``spots`` of a tissue. The others take no part, but get a domain.
+
+        ``judge`` is as for `Partition.fit_transform`.
+        """
         requested = self.spatial.for_request(embedded, request)
         settings = (self.settings.ensemble, self.settings.refinement)
         if len(spots) == len(tissue.layout):
-            partition, domains = Partition.fit_transform(requested, request, *settings)
+            partition, domains = Partition.fit_transform(requested, request, *settings, judge)
         else:
             spots = np.sort(spots)
-            partition, found = Partition.fit_transform(requested.select(spots), request, *settings)
+            judge = None if judge is None else judge.select(spots)
+            partition, found = Partition.fit_transform(requested.select(spots), request, *settings, judge)
             domains = partition.transform(requested)
             domains.probabilities[spots] = found.probabilities
             domains.confidence[spots] = found.confidence
@@ -161,6 +172,11 @@ class Fit(Generic[EncoderType]):
         views = views - (integrated.shifts[:, self._n_latent :] * np.array(uncorrected, bool))[layout.batches]
         embedding = self.encoder.embedding(latent, views, smoothed.embedding, layout)
         return EmbeddedTissue(integrated, smoothed, embedding)
+
+
+def closed_form(tissue: Tissue, settings: PipelineSettings) -> EmbeddedTissue:
+    """A tissue as the default model embeds it, whose vectors are the spots' own."""
+    return Fit.fit_transform(tissue, SpectralEncoder.fit_transform(tissue, settings.projection), settings)[1]
 
 
 def _transcripts(tissue: Tissue, views: list[View]) -> np.ndarray | None:

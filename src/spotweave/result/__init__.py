@@ -5,7 +5,7 @@ from ._columns import read_column
 from ._graphs import GraphEntries
 from ._labels import Labels, Recorded
 from ._markers import detected_genes, logged_spots, marker_rows
-from ._result import Params, Result, check_key, numbered_labels, recorded_params
+from ._result import Params, Result, check_key, numbered_labels, numbered_levels, recorded_params
 
 __all__ = [
     "GraphEntries",
@@ -19,6 +19,7 @@ __all__ = [
     "logged_spots",
     "marker_rows",
     "numbered_labels",
+    "numbered_levels",
     "read_colors",
     "read_column",
     "recorded_params",

@@ -45,7 +45,7 @@ class Result:
     scores
         If the number of domains was chosen from the data, the ``score`` of each ``n_domains``.
     levels
-        In that case, the number of each spot's domain at the coarser and finer levels. Each level is a column that is
+        In that case, each spot's domain at the coarser and finer levels. Each level is a column that is
         named by its number of domains.
     versions
         Of the packages that found the domains.
@@ -78,9 +78,7 @@ class Result:
             if confidence is not None:
                 confidence[edited] = np.nan
         scores = record.get("n_domains_scores")
-        levels = None
-        if "levels" in record and f"{key}_levels" in table.obsm:
-            levels = pd.DataFrame({name: column.cat.codes for name, column in table.obsm[f"{key}_levels"].items()})
+        levels = table.obsm.get(f"{key}_levels") if "levels" in record else None
         return cls(labels, probabilities, confidence, params, scores, levels, dict(record.get("versions", {})))
 
     def write(self, table: Table, key: str) -> None:
@@ -98,8 +96,8 @@ class Result:
             table.obsm.pop(f"{key}_probabilities", None)
         if f"{key}_levels" in table.obsm and _are_levels(table, key):
             table.obsm.pop(f"{key}_levels", None)
-        if "levels" in record:
-            table.obsm[f"{key}_levels"] = self._named_levels(table.obs_names)
+        if self.levels is not None and "levels" in record:
+            table.obsm[f"{key}_levels"] = self.levels.set_axis(table.obs_names)
         table.uns.pop(f"{key}_colors", None)
         if self.params:
             table.uns[key] = record
@@ -116,13 +114,16 @@ class Result:
         if self.scores is not None:
             ranked = self.scores.sort_values("score", ascending=False)["n_domains"].to_numpy()
             record |= {"n_domains_scores": self.scores, "runners_up": ranked[1 : 1 + _N_RUNNERS_UP]}
-        if self.levels is not None and self.levels.shape[1]:
-            record["levels"] = np.sort([*map(int, self.levels.columns), params["n_domains"]])
+            if self.levels is not None and self.levels.shape[1]:
+                record["levels"] = self.scores.loc[self.scores["level"], "n_domains"].to_numpy()
         return record
 
-    def _named_levels(self, index: pd.Index) -> pd.DataFrame:
-        columns = {} if self.levels is None else dict(self.levels.items())
-        return pd.DataFrame({name: _numbered(codes.to_numpy(), int(name)) for name, codes in columns.items()}, index)
+
+def numbered_levels(codes: pd.DataFrame | None, rows: np.ndarray) -> pd.DataFrame | None:
+    """Some rows of the levels of a partition, with each domain named by its number."""
+    if codes is None:
+        return None
+    return pd.DataFrame({name: _numbered(column.to_numpy()[rows], int(name)) for name, column in codes.items()})
 
 
 def numbered_labels(probabilities: np.ndarray) -> pd.Categorical:
@@ -193,10 +194,10 @@ def _entry_of_the_user(data: Table, key: str) -> str | None:
 
 
 def _are_levels(data: Table, key: str) -> bool:
-    """Whether the levels in ``obsm`` are ours. Their record is no sign, since anndata.concat drops it."""
+    """Whether the levels in ``obsm`` are ours. They can be so without a record, since anndata.concat drops that."""
     levels = data.obsm[f"{key}_levels"]
     is_numbered = isinstance(levels, pd.DataFrame) and levels.columns.astype(str).str.isdigit().all()
-    return is_numbered and _has_confidence(data, key)
+    return "levels" in data.uns.get(key, ()) or (is_numbered and _has_confidence(data, key))
 
 
 def _are_shares(values: np.ndarray) -> bool:

@@ -33,7 +33,7 @@ class Attenuation:
         counted = transcripts[transcripts > 0]
         return cls(float(np.median(counted)) if len(counted) else 1.0, counting_share * unshared)
 
-    def gains(self, transcripts: np.ndarray) -> np.ndarray:
+    def strengths(self, transcripts: np.ndarray) -> np.ndarray:
         """The signal of each spot over that of the median one; 0 for an empty spot."""
         depths = transcripts / np.float32(self.transcripts)
         return np.sqrt(depths / ((1 - self.noise_share) * depths + self.noise_share + 1e-12))

@@ -45,6 +45,7 @@ def learn_hops(
     values = values - values.mean(0)
     values = values @ principal_axes(values)[:, :_N_DIMENSIONS]
     hops = settings.hops_slope * _predictive_hops(operator, values, order) ** 0.5 + settings.hops_intercept
+    hops = max(hops, settings.least_hops)
     if counts is None:
         return hops
     # In single cells and small bins, a fine pattern is only the cells themselves and what spills over from them.

@@ -20,9 +20,10 @@ class SmoothingSettings:
     guide_hops, guide_dimensions, tensor_hops
         The direction of the layers comes from the gradient of the leading dimensions after a few hops, and is then
         averaged over many.
-    hops_slope, hops_intercept
-        The hops are slope x sqrt(h) + intercept, where h hops predict held-out spots best. The square root keeps thin
-        layers at a tissue's edge, which the best average for prediction blurs away.
+    hops_slope, hops_intercept, least_hops
+        The hops are slope x sqrt(h) + intercept, where h hops predict held-out spots best, and at least
+        ``least_hops``. The square root keeps thin layers
+        at a tissue's edge, which the best average for prediction blurs away.
     fine_scale, fine_hops, fine_counts
         If the main pattern is only a few spots wide, the hops are at most (the first over its fineness) squared. That
         takes them no lower than the second, nor than the third over the mean counts of a spot.
@@ -51,6 +52,7 @@ class SmoothingSettings:
     tensor_hops: int = 50
     hops_slope: float = 2.0
     hops_intercept: float = -1.7
+    least_hops: float = 0.8
     fine_scale: float = 0.03
     fine_hops: float = 0.2
     fine_counts: float = 700.0

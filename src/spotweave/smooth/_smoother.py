@@ -20,7 +20,9 @@ from ._settings import SmoothingSettings
 
 _SAMPLE_TILE = 2**11
 _SAMPLE_RIM = 4
-_LEAST_GAIN = 0.1  # Tissue with next to no counts stays near the centre, as dividing by less would only magnify noise.
+_LEAST_STRENGTH = (
+    0.1  # Tissue with next to no counts stays near the centre, as dividing by less would only magnify noise.
+)
 _WEIGHT_STEPS = 32  # Weights average 1, so this many steps to a unit fit them into a byte.
 
 
@@ -71,7 +73,7 @@ class Smoother:
         if spots.transcripts is not None:
             attenuation = Attenuation.fit(values, graph, spots.transcripts[rows], settings.counting_share)
             smoother = replace(smoother, attenuation=attenuation)
-        smoothed = smoother._averaged(operator, values, smoother.gains(spots, rows), hops)
+        smoothed = smoother._averaged(operator, values, smoother.strengths(spots, rows), hops)
         smoother = replace(smoother, axes=principal_axes(smoothed)[:, : settings.n_dimensions], hops=hops)
         if len(rows) < len(layout):
             return smoother, smoother.transform(spots)
@@ -91,7 +93,7 @@ class Smoother:
             wide_graph = local_graph(layout, rows, self.settings.n_neighbors)
             weights = anisotropic_weights(wide_graph, layout.xy[rows], values, self.settings)
             operator = mean_operator(weights).tocsc()
-            smoothed = self._averaged(operator, values @ self.axes, self.gains(spots, rows), hops)
+            smoothed = self._averaged(operator, values @ self.axes, self.strengths(spots, rows), hops)
             own = slice(*np.searchsorted(rows, [block.start, block.stop]))
             return smoothed[own], _packed(weights, rows, len(layout))[own]
 
@@ -109,18 +111,18 @@ class Smoother:
         values /= np.sqrt(np.vecdot(values, values) + self.settings.length_softness**2)[:, None]
         return values
 
-    def gains(self, spots: Integrated, rows: np.ndarray) -> np.ndarray:
+    def strengths(self, spots: Integrated, rows: np.ndarray) -> np.ndarray:
         """How much signal the `evened` vector of each of some spots holds, over that of the median spot."""
         if self.attenuation is None or spots.transcripts is None:
             return np.ones(len(rows), np.float32)
-        return self.attenuation.gains(spots.transcripts[rows])
+        return self.attenuation.strengths(spots.transcripts[rows])
 
-    def _averaged(self, operator: sp.csc_array, values: np.ndarray, gains: np.ndarray, hops: float) -> np.ndarray:
-        """The average of the values at two scales, over that of the gains."""
-        narrow = diffuse(operator, np.column_stack([values, gains]), hops)
+    def _averaged(self, operator: sp.csc_array, values: np.ndarray, strengths: np.ndarray, hops: float) -> np.ndarray:
+        """The average of the values at two scales, over that of the strengths."""
+        narrow = diffuse(operator, np.column_stack([values, strengths]), hops)
         wide = diffuse(operator, narrow, (self.settings.wide_factor - 1) * hops)
         both = (1 - self.settings.wide_share) * narrow + self.settings.wide_share * wide
-        return both[:, :-1] / np.maximum(both[:, -1:], _LEAST_GAIN)
+        return both[:, :-1] / np.maximum(both[:, -1:], _LEAST_STRENGTH)
 
 
 @dataclass(frozen=True)

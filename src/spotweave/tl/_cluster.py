@@ -9,7 +9,7 @@ from spotweave.data import Container, Layout, Setup, Table, check_sections, thre
 from spotweave.io import located_table
 from spotweave.partition import Request
 from spotweave.pipeline import PipelineSettings, partition_embedding
-from spotweave.result import GraphEntries, Params, Result, check_key, numbered_labels, recorded_params
+from spotweave.result import GraphEntries, Params, Result, check_key, numbered_labels, numbered_levels, recorded_params
 
 
 def cluster(
@@ -66,7 +66,7 @@ def cluster(
     params |= {key: earlier[key] for key in ("model", "layer", "views", "expression", "modality") if key in earlier}
     probabilities = found.probabilities[layout.rank]
     confidence = found.confidence[layout.rank]
-    levels = None if found.levels is None else found.levels.iloc[layout.rank]
+    levels = numbered_levels(found.levels, layout.rank)
     result = Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores, levels)
     result.write(table, key_added)
     graphs.write(table)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from spotweave.data import DEFAULT_BUDGET, Expression, Layout, Setup, Tissue, in_memory, main_table, parse_budget
 from spotweave.partition import EmbeddedTissue
-from spotweave.pipeline import Fit, PipelineSettings, SpectralEncoder
+from spotweave.pipeline import PipelineSettings, closed_form
 from spotweave.result import Labels
 
 from ._restrict import Restriction
@@ -70,7 +70,7 @@ class Sample(NamedTuple):
         most_components = np.count_nonzero(codes >= 0) // (_SPOTS_PER_DIMENSION * (1 + len(tissue.views)))
         n_components = int(np.clip(most_components, 1, settings.projection.n_components))
         settings = replace(settings, projection=replace(settings.projection, n_components=n_components))
-        _, embedded = Fit.fit_transform(tissue, SpectralEncoder.fit_transform(tissue, settings.projection), settings)
+        embedded = closed_form(tissue, settings)
 
         codes = codes[tissue.layout.order]
         labelled = np.flatnonzero(codes >= 0)
