@@ -111,7 +111,8 @@ class Yardstick:
         settings = self.settings
         gap = a.smoothed_means @ self.smoothed_whitening - b.smoothed_means @ self.smoothed_whitening
         length = settings.short_border + np.minimum(border / np.sqrt(size), settings.long_border)
-        return np.vecdot(gap, gap) * size**settings.size_power / length
+        distance = settings.plain_distance * np.log1p(np.vecdot(gap, gap) / settings.plain_distance)
+        return distance * size**settings.size_power / length
 
 
 def _state_fit(totals: Totals) -> np.ndarray:

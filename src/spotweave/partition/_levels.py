@@ -80,12 +80,17 @@ def _grown(labelling: Labelling) -> Labelling:
         if not chosen.any():
             break
         finer = supported(splits.applied(chosen).relabelled())
-        finer = supported(finer.without_borders().settled())
+        finer = supported(_without_blends(finer).settled())
         n_idle_rounds = 0 if finer.k > labelling.k else n_idle_rounds + 1
         labelling = finer
         if n_idle_rounds == _PATIENCE or labelling.k >= labelling.settings.max_auto_domains:
             break
-    return supported(labelling.without_borders())
+    return supported(_without_blends(labelling))
+
+
+def _without_blends(labelling: Labelling) -> Labelling:
+    """Where all domains are uniform, one that lies between two others is no blend of them."""
+    return labelling.without_borders() if labelling.gradualness else labelling
 
 
 def _are_only_batches(labelling: Labelling) -> bool:

@@ -51,6 +51,8 @@ class RefinementSettings:
     size_power, short_border, long_border
         Two domains are as distinct as their squared distance times their size to this power, over the length of their
         border. That length is measured in widths of the domains; the second is added, and the third is the most.
+    plain_distance
+        Beyond this, the squared distance counts only by its log. Otherwise clumps of one cell type outrank regions.
     border_offset
         A domain is a border if its squared distance from a blend of two neighbours is under this share of that from
         either neighbour.
@@ -96,12 +98,13 @@ class RefinementSettings:
     batch_distance: float = 1.0
     split_hops: float = 3.0
     promising_support: float = 0.4
-    size_power: float = 0.7
+    size_power: float = 0.55
+    plain_distance: float = 30.0
     short_border: float = 0.14
     long_border: float = 3.2
     border_offset: float = 0.4
     thin_share: float = 0.12
-    swap_margin: float = 1.3
+    swap_margin: float = 1.4
     n_rounds: int = 3
     gradual_range: tuple[float, ...] = (0.1, 0.5)
     vote_share: float = 0.6
