@@ -17,6 +17,7 @@ from spotweave.partition._merges import merges
 from spotweave.partition._potts import potts_posteriors
 from spotweave.partition._search import Search
 from spotweave.pipeline import PipelineSettings
+from spotweave.smooth import SmoothingSettings
 
 UNREFINED = {"pipeline": PipelineSettings(refinement=RefinementSettings(refine=False))}
 
@@ -132,6 +133,13 @@ def test_auto_finds_over_fifty_domains():
 def test_auto_does_not_split_a_domain_between_batches():
     adata = sw.datasets.simulate(6000, kind="cells", seed=1)
     assert find(adata, "auto").nunique() == 5
+
+
+def test_no_domain_is_given_up_to_split_another_between_batches():
+    adata = sw.datasets.simulate(2500, batch_effect=0.7, depth=200, seed=2)
+    uncorrected = PipelineSettings(smoothing=SmoothingSettings(counting_share=0))
+    for settings in (PipelineSettings(), uncorrected):
+        assert ari(adata.obs["annotation"], find(adata, 5, model_kwargs={"pipeline": settings})) > 0.9
 
 
 def test_auto_keeps_the_coarser_levels_and_a_later_run_removes_them(tmp_path):

@@ -10,6 +10,8 @@ from ._evidence import Evidence
 from ._settings import RefinementSettings
 from ._spots import Spots, Totals
 
+_USUAL_BORDER = 1.0  # In widths of the domains.
+
 
 class Contrast(NamedTuple):
     """What it is worth to keep two groups apart.
@@ -111,6 +113,8 @@ class Yardstick:
         settings = self.settings
         gap = a.smoothed_means @ self.smoothed_whitening - b.smoothed_means @ self.smoothed_whitening
         length = settings.short_border + np.minimum(border / np.sqrt(size), settings.long_border)
+        # The parts of one domain in two batches have no border at all, and must not count as distinct for that.
+        length = np.maximum(length, _USUAL_BORDER * (1 - a.shared_batches(b)) ** 2)
         distance = settings.plain_distance * np.log1p(np.vecdot(gap, gap) / settings.plain_distance)
         return distance * size**settings.size_power / length
 
