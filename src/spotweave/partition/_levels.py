@@ -1,6 +1,6 @@
 """Choosing the number of domains, and the coarser and finer levels that the data support."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from ._spots import Spots
 _MOST_ROUNDS = 20
 _PATIENCE = 2  # Rounds that find no more domains. One such round often mends the domains, so that the next can.
 _APART = 0.2  # Two domains share this little if 1% of each lie in the batches of the other.
+_GAUSSIAN_SURCHARGE = 0.5
 _PRICE_FACTORS = (0, 0.25, 0.5, 1, 2, 4, 8)
 _LEAST_PRICE_FACTOR = 1 / 16
 
@@ -46,7 +47,7 @@ class Levels:
         cut is real, so a domain must also be worth a price.
         """
         whole = Labelling(spots, np.zeros(len(spots), int), settings)
-        finest = _grown(whole)
+        finest = _without_lucky_splits(_grown(whole))
         if _are_only_batches(finest):
             finest = whole
         steps = list(merges(finest))[::-1]
@@ -86,6 +87,19 @@ def _grown(labelling: Labelling) -> Labelling:
         if n_idle_rounds == _PATIENCE or labelling.k >= labelling.settings.max_auto_domains:
             break
     return supported(_without_blends(labelling))
+
+
+def _without_lucky_splits(labelling: Labelling) -> Labelling:
+    """Ask more of uniform domains, which pay no price.
+
+    Growing tries many splits, and in Gaussian noise the best of them can gain as much as it costs.
+    """
+    if labelling.gradualness:
+        return labelling
+    settings = labelling.settings
+    gaussian_share = labelling.evidence.blend[0] / labelling.evidence.blend.sum()
+    domain_cost = settings.domain_cost * (1 + _GAUSSIAN_SURCHARGE * gaussian_share)
+    return supported(replace(labelling, settings=replace(settings, domain_cost=domain_cost)))
 
 
 def _without_blends(labelling: Labelling) -> Labelling:
