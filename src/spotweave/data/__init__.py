@@ -9,6 +9,7 @@ from ._identity import RowIdentity
 from ._images import library_image
 from ._layout import GOLDEN_RATIO, Layout, spread
 from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget
+from ._panels import measured_genes
 from ._sections import check_sections
 from ._setup import Setup, Views, slices_and_positions
 from ._spots import read_codes, read_coordinates, resolve_slice_key
@@ -42,6 +43,7 @@ __all__ = [
     "main_table",
     "make_writable",
     "map_blocks",
+    "measured_genes",
     "normalize",
     "parse_budget",
     "read_codes",
