@@ -1,10 +1,11 @@
 """Checked, chunked access to expression, coordinates and slices."""
 
 from ._blocks import allowed_threads, check_n_jobs, map_blocks, threads
-from ._chunks import even_ranges, row_range, row_ranges
+from ._chunks import even_ranges, only_columns, row_range, row_ranges
+from ._coverage import Panels
 from ._expression import Expression, Reference, normalize
 from ._genes import gene_names
-from ._groups import centred_within
+from ._groups import centred_within, crossed
 from ._identity import RowIdentity
 from ._images import library_image
 from ._layout import GOLDEN_RATIO, Layout, spread
@@ -14,7 +15,7 @@ from ._sections import check_sections
 from ._setup import Setup, Views, slices_and_positions
 from ._spots import read_codes, read_coordinates, resolve_slice_key
 from ._tables import Container, Table, in_memory, main_modality, main_table, make_writable, resolve_table
-from ._tissue import Tissue
+from ._tissue import Tissue, panel_groups
 from ._views import VIEW_KINDS
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Expression",
     "Layout",
     "Matrix",
+    "Panels",
     "Reference",
     "RowIdentity",
     "Setup",
@@ -35,6 +37,7 @@ __all__ = [
     "centred_within",
     "check_n_jobs",
     "check_sections",
+    "crossed",
     "even_ranges",
     "gene_names",
     "in_memory",
@@ -45,6 +48,8 @@ __all__ = [
     "map_blocks",
     "measured_genes",
     "normalize",
+    "only_columns",
+    "panel_groups",
     "parse_budget",
     "read_codes",
     "read_coordinates",

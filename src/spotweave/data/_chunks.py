@@ -73,6 +73,13 @@ def select_columns(block: StoredMatrix, columns: np.ndarray, *, copy: bool = Tru
     return chunk
 
 
+def only_columns(values: sp.csr_array, kept: np.ndarray) -> sp.csr_array:
+    """The matrix with the columns outside a mask left empty."""
+    if kept.all():
+        return values
+    return select_columns(values, np.where(kept, np.arange(len(kept)), -1))
+
+
 def _compress(block: StoredMatrix) -> sp.csr_array:
     """A dense block as CSR. SciPy's conversion goes by way of coordinates, and takes several times as long."""
     block = np.ascontiguousarray(block, np.float32)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,10 @@ from anndata import AnnData
 
 from spotweave.messages import option
 
-from ._genes import gene_names, match_names, real_genes
+from ._coverage import Panels, genes_without_nan
+from ._genes import check_new_panels, gene_names, match_names, real_genes, require_shared
 from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget
+from ._panels import measured_genes
 from ._scale import (
     LARGEST_LOG,
     counts_remedy,
@@ -26,12 +28,16 @@ from ._scale import (
     multiples_of_least,
     plainly_logs,
     split_rows,
+    unlog,
 )
+from ._scan import Scan, row_totals, scan_matrix
 from ._tables import StoredMatrix
 
 logger = logging.getLogger(__name__)
 
 _SAMPLED_ROWS = 500
+_REFERENCE_SPOTS = 1000
+_RNA_SCALES = ("counts", "log")
 _READINGS = {"log": "log-normalised, so it is not normalised again", "scaled": "scaled, and is used as it is"}
 
 
@@ -51,6 +57,8 @@ class Reference:
         Each column's share of all counts.
     weights
         How much the model relies on each column; 0 for those that it does not use.
+    counted
+        The columns from which library sizes are computed: those that all training slices measured.
     """
 
     names: np.ndarray
@@ -58,6 +66,7 @@ class Reference:
     depth: float
     shares: np.ndarray
     weights: np.ndarray
+    counted: np.ndarray
 
 
 class Expression:
@@ -81,13 +90,28 @@ class Expression:
         A scale that the user has been told of already.
     remedy
         For messages, how to get counts in place of scaled values.
+    groups
+        For each row, a code from 0 that spots of one slice share, so that they have one gene panel. None takes every
+        gene as measured in every spot.
+    shared_only
+        Compute library sizes from only the genes that all panels have, as a model is trained on those.
 
     Attributes
     ----------
     names
         Column names, without control probes.
     present
-        Which of those the data hold: all, unless a reference has more.
+        Which of those were measured in any spot.
+    panels
+        Which were measured in which spots.
+    counted
+        The genes that count towards library sizes, in the spots that measured them.
+    shared
+        The counted genes that all spots measured.
+    depth, shares
+        The median library size and each gene's share of it, had all present genes been measured everywhere.
+    coverage
+        For each panel, the share of that library which its counted genes make up.
     n_detected
         Spots in which each column is not zero.
     sizes
@@ -97,10 +121,15 @@ class Expression:
         The counts that a normalised value of 1 stands for in each spot; 0 for an empty one. These are the `sizes`,
         unless the counts were divided by something before we read them. None for values other than RNA counts.
     empty
-        Which spots have no value at all.
+        Which spots have no value for any counted gene.
     signature
         A number for each spot that depends on its values alone, to order spots that share a position.
     """
+
+    present: np.ndarray
+    panels: Panels
+    counted: np.ndarray
+    shared: np.ndarray
 
     def __init__(
         self,
@@ -113,6 +142,8 @@ class Expression:
         budget: int | str = DEFAULT_BUDGET,
         expected: str | None = None,
         remedy: Callable[[], str] = str,
+        groups: np.ndarray | None = None,
+        shared_only: bool = False,
     ) -> None:
         if reference is None:
             columns = real_genes(var)
@@ -122,10 +153,13 @@ class Expression:
             self.names = reference.names
             expected = reference.scale
         self.where = where
-        self.present = columns >= 0
         self.matrix = Matrix(values, columns, parse_budget(budget))
 
-        scan = _scan_matrix(self.matrix)
+        scan = scan_matrix(self.matrix, groups=groups)
+        measured = genes_without_nan(self.matrix, groups) if scan.n_broken and groups is not None else None
+        if measured is not None:
+            self.matrix = self.matrix.without_nan()
+            scan = scan_matrix(self.matrix, groups=groups)
         _check_values(scan, scale, where)
         may_be_logs = scale in (None, "counts", "log") and not scan.whole and scan.lowest >= 0
         rows = _sample_rows(self.matrix, scan) if may_be_logs else []
@@ -137,33 +171,76 @@ class Expression:
         elif scale == "counts" and rows and scan.highest <= LARGEST_LOG and plainly_logs(rows):
             logger.warning("%s looks log-normalised, but is read as counts, as was asked.", where)
 
+        self._read_panels(scan, groups, measured, reference)
+        if shared_only and reference is None:
+            require_shared(self.panels.measured, scan.n_detected > 0, where)
+            self.counted = self.shared
+
         is_normalised = False
         if self.scale == "log":
             factor = log_factor(rows) or 1
             self.matrix = self.matrix.times(factor)
-            scan = _scan_matrix(self.matrix, "log")
+            scan = scan_matrix(self.matrix, "log")
             # After a choice of genes the totals differ again, but no longer by depth.
             is_normalised = not is_whole(np.expm1(factor * np.concatenate(rows)), 1e-3)
         self.n_detected = scan.n_detected
         self.signature = scan.signature
-        self.empty = scan.totals == 0
-        self.shares = scan.sums / scan.sums.sum()
-
-        median = float(np.median(scan.totals[~self.empty]))
-        self.depth = median if reference is None else reference.depth * float(reference.shares[self.present].sum())
-        keeps_sizes = is_normalised and (reference is None or reference.scale == "log")
-        totals = np.full_like(scan.totals, median) if keeps_sizes else scan.totals
-        self.sizes = np.where(self.empty, 1, totals / self.depth).astype(np.float32)
+        self.shares = self.panels.shares(scan.totals, scan.sums)
+        self._read_sizes(scan, reference, is_normalised=is_normalised)
         self.depths = self._read_depths(scan, rows)
 
-    def _read_depths(self, scan: "_Scan", rows: list[np.ndarray]) -> np.ndarray | None:
-        if self.scale not in ("counts", "log"):
+    def _read_panels(
+        self, scan: Scan, groups: np.ndarray | None, measured: np.ndarray | None, reference: Reference | None
+    ) -> None:
+        """Find the panels. ``measured`` is given where NaN has shown them already."""
+        in_file = self.matrix.columns >= 0
+        detections = np.asarray(scan.detections)
+        # One value a spot is a matrix of cell types, whose zeros are all real.
+        is_one_hot = scan.n_detected.sum() <= self.matrix.n_rows
+        self.counted = in_file if reference is None else in_file & reference.counted
+        if groups is None or is_one_hot:
+            inferred = np.ones(detections.shape, bool)
+        elif reference is not None and reference.scale in _RNA_SCALES:
+            # The training data stand in as one more slice, since new slices can all lack the same genes.
+            with_training = measured_genes(np.vstack([detections, _usual_detections(reference) * in_file]))
+            inferred = with_training[:-1]
+            self.counted = self.counted & with_training[-1]
+        else:
+            inferred = measured_genes(detections)
+        codes = np.zeros(self.matrix.n_rows, np.uint8) if groups is None else groups
+        self.panels = Panels.of_groups(codes, (inferred if measured is None else measured) & in_file)
+        self.present = np.asarray(self.panels.measured.any(0))
+        self.counted = self.counted & self.present
+        self.shared = self.counted & self.panels.shared
+
+    def _read_sizes(self, scan: Scan, reference: Reference | None, *, is_normalised: bool) -> None:
+        counts_all = np.array_equal(self.counted, self.present)
+        is_one_panel = counts_all and len(self.panels) == 1
+        totals = scan.totals if counts_all else row_totals(self.matrix, self.counted, self.scale)
+        self.empty = totals == 0
+        shares = self.shares if reference is None else reference.shares
+        self.coverage = np.ones(1)
+        if not is_one_panel:
+            covered = (self.panels.measured & self.counted) @ shares
+            self.coverage = np.maximum(covered / shares[self.present].sum(), 1e-12)
+            totals = totals / self.coverage[self.panels.codes]
+
+        median = float(np.median(totals[~self.empty]))
+        self.depth = median if reference is None else reference.depth * float(shares[self.present].sum())
+        # Logs that were normalised over different genes are not comparable until they are normalised again.
+        is_like_training = reference is None or (reference.scale == "log" and reference.counted.all())
+        if is_normalised and is_one_panel and is_like_training:
+            totals = np.full_like(totals, median)
+        self.sizes = np.where(self.empty, 1, totals / self.depth).astype(np.float32)
+
+    def _read_depths(self, scan: Scan, rows: list[np.ndarray]) -> np.ndarray | None:
+        if self.scale not in _RNA_SCALES:
             return None
         if not scan.whole:
             values = [np.expm1(row) for row in _sample_rows(self.matrix, scan)] if self.scale == "log" else rows
             # Nearly every spot has a gene with one count, so its least value shows what one count became.
             if values and multiples_of_least(values):
-                return self.sizes / scan.least
+                return np.where(self.empty, 0, self.sizes / scan.least)
         return np.where(self.empty, 0, self.sizes)
 
     def _check_against(self, reference: Reference | None) -> None:
@@ -187,7 +264,12 @@ class Expression:
 
     def reference(self, weights: np.ndarray) -> Reference:
         """What to remember of this matrix, given how much a model relies on each column."""
-        return Reference(self.names, self.scale, self.depth, self.shares, weights)
+        return Reference(self.names, self.scale, self.depth, self.shares, weights, self.counted)
+
+    def check_panels(self, reference: Reference) -> None:
+        """Refuse new slices that measured too few of a model's genes. Columns that all lack were checked by name."""
+        if (self.panels.measured != (self.matrix.columns >= 0)).any():
+            check_new_panels(self.panels.measured, reference.weights, self.where)
 
     def counts(self, rows: np.ndarray) -> sp.csr_array:
         """The given stored rows as counts: logs are undone."""
@@ -217,82 +299,25 @@ def normalize(chunk: sp.csr_array, sizes: np.ndarray, scale: str) -> sp.csr_arra
     return chunk
 
 
-def unlog(chunk: sp.csr_array, scale: str | None) -> sp.csr_array:
-    """Undo the log of a chunk in place, if it holds logs."""
-    if scale == "log":
-        np.expm1(chunk.data, out=chunk.data)
-    return chunk
+def _usual_detections(reference: Reference) -> np.ndarray:
+    """In how many of some training spots each gene would be detected."""
+    chances = -np.expm1(-reference.depth * reference.shares)
+    return np.ceil(_REFERENCE_SPOTS * chances).astype(np.uint16)
 
 
-class _Scan(NamedTuple):
-    """What one pass learns of a matrix: three numbers for each row, two for each column, and four for all."""
-
-    totals: np.ndarray
-    signature: np.ndarray
-    least: np.ndarray
-    sums: np.ndarray
-    n_detected: np.ndarray
-    n_broken: int
-    lowest: float
-    highest: float
-    whole: bool
-
-
-def _scan_chunk(chunk: sp.csr_array, scale: str | None) -> _Scan:
-    values = unlog(chunk, scale).data
-    lowest = values.min(initial=0)
-    highest = values.max(initial=0)
-    n_broken = 0 if np.isfinite([lowest, highest]).all() else int((~np.isfinite(values)).sum())
-    n_rows, n_columns = chunk.shape
-    magnitudes = sp.csr_array((np.abs(values, dtype=np.float64), chunk.indices, chunk.indptr), chunk.shape)
-    totals = magnitudes @ np.ones(n_columns)
-    signature = magnitudes @ np.sin(np.arange(1.0, n_columns + 1))
-    sums = magnitudes.T @ np.ones(n_rows)
-    magnitudes.data[:] = 1
-    n_detected = magnitudes.T @ np.ones(n_rows)
-    return _Scan(totals, signature, _least_values(chunk), sums, n_detected, n_broken, lowest, highest, is_whole(values))
-
-
-def _least_values(chunk: sp.csr_array) -> np.ndarray:
-    """The least stored value in each row; infinite in an empty one."""
-    filled = np.diff(chunk.indptr) > 0
-    least = np.full(chunk.shape[0], np.inf, np.float32)
-    least[filled] = np.minimum.reduceat(chunk.data, chunk.indptr[:-1][filled])
-    return least
-
-
-def _scan_matrix(matrix: Matrix, scale: str | None = None) -> _Scan:
-    scans = []
-    sums = np.zeros(len(matrix.columns))
-    n_detected = np.zeros(len(matrix.columns))
-    for scan in matrix.map(partial(_scan_chunk, scale=scale), label="Checking"):
-        # Added up as they come: kept for every chunk, a whole transcriptome's columns would outgrow the budget.
-        sums += scan.sums
-        n_detected += scan.n_detected
-        scans.append(scan._replace(sums=sums, n_detected=n_detected))
-    return _Scan(
-        totals=np.concatenate([scan.totals for scan in scans]),
-        signature=np.concatenate([scan.signature for scan in scans]),
-        least=np.concatenate([scan.least for scan in scans]),
-        sums=sums,
-        n_detected=n_detected,
-        n_broken=sum(scan.n_broken for scan in scans),
-        lowest=min(scan.lowest for scan in scans),
-        highest=max(scan.highest for scan in scans),
-        whole=all(scan.whole for scan in scans),
-    )
-
-
-def _sample_rows(matrix: Matrix, scan: _Scan) -> list[np.ndarray]:
+def _sample_rows(matrix: Matrix, scan: Scan) -> list[np.ndarray]:
     """The values in some rows that have any, from which the scale is judged."""
     filled = np.flatnonzero(scan.totals)
     step = math.ceil(len(filled) / _SAMPLED_ROWS)
     return split_rows(matrix.take(filled[::step]))
 
 
-def _check_values(scan: _Scan, scale: str | None, where: str) -> None:
+def _check_values(scan: Scan, scale: str | None, where: str) -> None:
     if scan.n_broken:
-        raise ValueError(f"{where} holds {scan.n_broken} NaN or infinite values. Replace them or use another layer.")
+        raise ValueError(
+            f"{where} holds {scan.n_broken} NaN or infinite values. Replace them or use another layer. "
+            "NaN may only stand for a gene that a whole slice did not measure."
+        )
     if not scan.n_detected.any():
         remedy = f"Pass the layer that holds the counts as {option('layer')}."
         raise ValueError(f"{where} holds only zeros or no genes. {remedy}")
@@ -303,7 +328,7 @@ def _check_values(scan: _Scan, scale: str | None, where: str) -> None:
         raise ValueError(f"{where} {found}, so it cannot be logs. Pass {option('expression', 'counts')}.")
 
 
-def _detect_scale(scan: _Scan, rows: list[np.ndarray], var: pd.DataFrame, where: str) -> str:
+def _detect_scale(scan: Scan, rows: list[np.ndarray], var: pd.DataFrame, where: str) -> str:
     if scan.lowest < 0:
         return "scaled"
     if mixes_counts_and_logs(rows):

@@ -13,6 +13,7 @@ _CONTROL_NAMES = (
     r"|(?:unassigned|deprecated)codeword|antisense_|intergenic_region)"
 )
 _LEAST_SHARED = 0.5
+_FEWEST_SHARED_GENES = 10
 # Where SeuratDisk leaves the symbols of genes that it only numbers.
 _SYMBOL_COLUMNS = ("_index", "index", "features")
 
@@ -60,6 +61,33 @@ def match_names(wanted: np.ndarray, var: pd.DataFrame, weights: np.ndarray, wher
     if (used & ~found).any():
         logger.warning("%s of the new data lacks %d of the model's %d genes.", where, (used & ~found).sum(), used.sum())
     return positions
+
+
+def require_shared(measured: np.ndarray, detected: np.ndarray, where: str) -> None:
+    """Refuse panels, shape (panels, genes), that have too few of the ``detected`` genes in common to train on."""
+    n_shared = np.sum(measured.all(0) & detected)
+    sizes = (measured & detected).sum(1)
+    if n_shared < min(_FEWEST_SHARED_GENES, sizes.max()):
+        raise ValueError(
+            f"The slices in {where} have {len(sizes)} different gene panels, of {sizes.min()} to {sizes.max()} genes, "
+            f"and only {n_shared} genes are in all of them. Name the genes the same way before joining the slices, "
+            "or find the domains of each panel's slices apart."
+        )
+
+
+def check_new_panels(measured: np.ndarray, weights: np.ndarray, where: str) -> None:
+    """Refuse new slices whose panel, a row of ``measured``, lacks most of what a model relies on."""
+    used = weights > 0
+    held = measured @ weights
+    n_lacking = np.sum(used & ~measured[held.argmin()])
+    if held.min() < _LEAST_SHARED * weights.sum():
+        raise ValueError(
+            f"Too few genes are shared: a slice in {where} of the new data did not measure {n_lacking} of the "
+            f"{used.sum()} that the model uses. Leave that slice out, or train on the old and new slices together."
+        )
+    if n_lacking:
+        message = "A slice in %s of the new data did not measure %d of the model's %d genes. It is placed by the rest."
+        logger.warning(message, where, n_lacking, used.sum())
 
 
 def _match_any_case(wanted: pd.Index, names: pd.Index, positions: np.ndarray, where: str) -> np.ndarray:

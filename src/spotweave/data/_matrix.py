@@ -47,9 +47,13 @@ class Matrix:
         Bytes that the work on chunks may take at a time.
     factor
         A factor on all values, which lets later steps treat logs of any base as natural ones.
+    drops_nan
+        Whether NaN marks a gene that was not measured, and is left out of the chunks.
     """
 
-    def __init__(self, values: StoredMatrix, columns: np.ndarray, budget: int, factor: float = 1) -> None:
+    def __init__(
+        self, values: StoredMatrix, columns: np.ndarray, budget: int, factor: float = 1, *, drops_nan: bool = False
+    ) -> None:
         if getattr(values, "format", "csr") != "csr":
             if not sp.issparse(values):
                 logger.warning("The file stores its matrix by gene (CSC), so it is read whole. Store it as CSR.")
@@ -60,11 +64,16 @@ class Matrix:
         self.columns = columns
         self.budget = budget
         self.factor = factor
+        self.drops_nan = drops_nan
         self.n_rows = values.shape[0]
 
     def times(self, factor: float) -> "Matrix":
         """The matrix multiplied by a factor."""
-        return Matrix(self.values, self.columns, self.budget, self.factor * factor)
+        return Matrix(self.values, self.columns, self.budget, self.factor * factor, drops_nan=self.drops_nan)
+
+    def without_nan(self) -> "Matrix":
+        """The matrix with no entry in place of each NaN."""
+        return Matrix(self.values, self.columns, self.budget, self.factor, drops_nan=True)
 
     def map(self, function: Callable[..., Outcome], *per_row: np.ndarray, label: str = "Reading") -> Iterator[Outcome]:
         """Yield ``function(chunk, *per_row values of the chunk)`` for each chunk in turn.
@@ -72,7 +81,7 @@ class Matrix:
         The function owns its chunk and may change it. A Dask matrix runs on the active Dask scheduler, and so does
         a matrix on disk while a ``dask.distributed`` client is active.
         """
-        return self._map_stored(partial(_apply, function, self.columns, self.factor), per_row, label)
+        return self._map_stored(partial(_apply, function, self._to_chunk), per_row, label)
 
     def stack(self, function: Callable[..., np.ndarray], *per_row: np.ndarray, to: np.ndarray) -> np.ndarray:
         """Gather what `map` yields for each row ``i`` into row ``to[i]`` of one array."""
@@ -88,12 +97,17 @@ class Matrix:
     def take(self, rows: np.ndarray) -> sp.csr_array:
         """The given rows, in the given order."""
         if sp.issparse(self.values):
-            return _keep_rows(self.columns, self.factor, self.values, rows)
+            return _keep_rows(self._to_chunk, self.values, rows)
         wanted = np.zeros(self.n_rows, bool)
         wanted[rows] = True
-        parts = self._map_stored(partial(_keep_rows, self.columns, self.factor), (wanted,), "Sampling")
+        parts = self._map_stored(partial(_keep_rows, self._to_chunk), (wanted,), "Sampling")
         place_among_wanted = np.cumsum(wanted) - 1
         return sp.vstack(list(parts), format="csr")[place_among_wanted[rows]]
+
+    @property
+    def _to_chunk(self) -> Callable[..., sp.csr_array]:
+        """From stored rows to a chunk. It holds none of the values, so it can be sent to Dask's workers."""
+        return partial(_as_chunk, columns=self.columns, factor=self.factor, drops_nan=self.drops_nan)
 
     def _map_stored(
         self, function: Callable[..., Outcome], per_row: tuple[np.ndarray, ...], label: str
@@ -108,17 +122,21 @@ class Matrix:
         return map_blocks(lambda chunk: function(*chunk), chunks, label, len(ranges), at_once)
 
 
-def _keep_rows(columns: np.ndarray, factor: float, block: StoredMatrix, rows: np.ndarray) -> sp.csr_array:
-    return _multiplied(select_columns(block[rows], columns, copy=False), factor)
+def _keep_rows(to_chunk: Callable[..., sp.csr_array], block: StoredMatrix, rows: np.ndarray) -> sp.csr_array:
+    return to_chunk(block[rows], copy=False)
 
 
 def _apply(
-    function: Callable[..., Outcome], columns: np.ndarray, factor: float, block: StoredMatrix, *per_row: np.ndarray
+    function: Callable[..., Outcome], to_chunk: Callable[..., sp.csr_array], block: StoredMatrix, *per_row: np.ndarray
 ) -> Outcome:
-    return function(_multiplied(select_columns(block, columns), factor), *per_row)
+    return function(to_chunk(block, copy=True), *per_row)
 
 
-def _multiplied(chunk: sp.csr_array, factor: float) -> sp.csr_array:
+def _as_chunk(block: StoredMatrix, *, columns: np.ndarray, factor: float, drops_nan: bool, copy: bool) -> sp.csr_array:
+    chunk = select_columns(block, columns, copy=copy)
+    if drops_nan:
+        chunk.data[np.isnan(chunk.data)] = 0
+        chunk.eliminate_zeros()
     if factor != 1:
         chunk.data *= factor
     return chunk

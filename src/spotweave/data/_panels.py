@@ -4,7 +4,6 @@ import numpy as np
 
 # The surprise of a zero is minus the log of its probability, had the gene been measured at its usual rate.
 _EVIDENT_SURPRISE = 10.0
-_LEAST_SURPRISE = 3.0
 # Fewer genes than this are also silent in one sex, one condition or one kind of tissue.
 _FEWEST_GENES = 10
 _LEAST_SHARE = 0.1
@@ -12,6 +11,7 @@ _FAINT_TOTAL = 2
 _ZEROS_PER_FAINT_GENE = 5
 # A matrix of cell types is exactly zero for the types that a tissue lacks, but it has few columns.
 _SMALLEST_PANEL = 20
+_MOST_CELL_TYPES = 100
 _N_ROUNDS = 5
 
 
@@ -36,12 +36,13 @@ def measured_genes(totals: np.ndarray) -> np.ndarray:
     detected = totals > 0
     n_detected = detected.sum(1)
     n_seen = detected.any(0).sum()
-    candidates = np.flatnonzero((n_detected >= _SMALLEST_PANEL) & (n_detected <= n_seen - _FEWEST_GENES))
+    fewest_detected = 1 if n_seen > _MOST_CELL_TYPES else _SMALLEST_PANEL
+    candidates = np.flatnonzero((n_detected >= fewest_detected) & (n_detected <= n_seen - _FEWEST_GENES))
     if not len(candidates):
         return measured
 
-    depths = _depths(totals, detected)
     gene_totals = totals.sum(0, dtype=np.float64)
+    depths, _ = fit_depths_and_rates(totals.sum(1, dtype=np.float64), gene_totals, detected, _N_ROUNDS)
     gene_depths = _weighted_sums(depths, detected)
     spacings = np.zeros(totals.shape[1])
     for own_totals, depth in zip(totals, depths, strict=True):
@@ -58,8 +59,11 @@ def measured_genes(totals: np.ndarray) -> np.ndarray:
         absent = expected & ~detected[group]
         surprises = _surprise(depths, gene_totals[absent].sum(), gene_depths[absent].mean())
         alike = ~detected[:, absent].any(1) & (surprises >= _EVIDENT_SURPRISE)
-        unlikely = _surprise(depths[alike].sum(), gene_totals, gene_depths) >= _LEAST_SURPRISE
-        measured[np.ix_(alike, unlikely & ~detected[alike].any(0))] = False
+        # A rare gene may be zero by chance. The more common genes the panel lacks, the likelier it lacks this one.
+        prior_log_odds = np.log(absent.sum() / (np.sum(expected & ~absent) + 1))
+        log_odds = prior_log_odds + _surprise(depths[alike].sum(), gene_totals, gene_depths)
+        lacking = (log_odds > 0) & (gene_totals > 0) & ~detected[alike].any(0)
+        measured[np.ix_(alike, lacking)] = False
     return measured
 
 
@@ -80,15 +84,15 @@ def _spacings(totals: np.ndarray, depth: float) -> np.ndarray:
     return depth**2 / np.where(totals > 0, totals, np.inf)
 
 
-def _depths(totals: np.ndarray, detected: np.ndarray) -> np.ndarray:
-    """Each group's depth in the fit of depth x rate to the totals that are not zero, so whatever its panel."""
-    group_totals = totals.sum(1, dtype=np.float64)
-    gene_totals = totals.sum(0, dtype=np.float64)
+def fit_depths_and_rates(
+    group_totals: np.ndarray, gene_totals: np.ndarray, mask: np.ndarray, n_rounds: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit depth x rate to the cells of a groups x genes table that are in ``mask``, given the table's margins."""
     depths = group_totals
-    for _ in range(_N_ROUNDS):
-        rates = gene_totals / np.maximum(_weighted_sums(depths, detected), 1e-30)
-        depths = group_totals / np.maximum(_weighted_sums(rates, detected.T), 1e-30)
-    return depths
+    for _ in range(n_rounds):
+        rates = gene_totals / np.maximum(_weighted_sums(depths, mask), 1e-30)
+        depths = group_totals / np.maximum(_weighted_sums(rates, mask.T), 1e-30)
+    return depths, rates
 
 
 def _weighted_sums(weights: np.ndarray, mask: np.ndarray) -> np.ndarray:

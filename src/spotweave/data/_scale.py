@@ -19,6 +19,13 @@ def split_rows(sample: sp.csr_array) -> list[np.ndarray]:
     return [row for row in np.split(sample.data.astype(np.float64), sample.indptr[1:-1]) if len(row)]
 
 
+def unlog(chunk: sp.csr_array, scale: str | None) -> sp.csr_array:
+    """Undo the log of a chunk in place, if it holds logs."""
+    if scale == "log":
+        np.expm1(chunk.data, out=chunk.data)
+    return chunk
+
+
 def detect_fractions(rows: list[np.ndarray], *, standardised: bool) -> str:
     """The scale of small positive fractions; ``standardised`` says whether scanpy ever scaled these genes."""
     if _like_counts(rows):

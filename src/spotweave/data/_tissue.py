@@ -9,9 +9,12 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from ._expression import Expression, Reference, normalize, unlog
+from ._expression import Expression, Reference, normalize
+from ._groups import crossed
 from ._layout import Layout
+from ._scale import unlog
 from ._setup import Setup
+from ._spots import say_once
 from ._tables import Table, main_table
 from ._views import read_view
 
@@ -90,8 +93,13 @@ class Tissue:
         if expression.depths is None:
             return None
         # Values in an unknown unit can add up to less, but each gene that was detected took at least one count.
-        fewest = expression.n_detected.sum() / expression.depths.sum()
-        return expression.depths[self.layout.order] * np.float32(max(expression.depth, fewest))
+        fewest = expression.n_detected[expression.shared].sum() / expression.depths.sum()
+        panel_depths = np.maximum(expression.depth * expression.coverage, fewest).astype(np.float32)
+        return (expression.depths * panel_depths[expression.panels.codes])[self.layout.order]
+
+    def measured(self, rows: np.ndarray, genes: np.ndarray) -> np.ndarray:
+        """Whether some genes were measured in some spots, shape (spots, genes)."""
+        return self.expression.panels.at(self.layout.order[rows], genes)
 
     def counts(self, rows: np.ndarray | slice = slice(None)) -> sp.csr_array:
         """Counts of the given spots. For data on disk, each call is one pass over the file."""
@@ -151,7 +159,22 @@ def _read_expression(
         name, kind = next(iter(setup.views.items()))
         return read_view(data, name, kind, reference=reference, budget=budget)
     table = main_table(data, setup.modality)
-    return Expression.from_anndata(table, setup.layer, scale=scale, reference=reference, budget=budget)
+    groups = panel_groups(data, setup)
+    expression = Expression.from_anndata(
+        table, setup.layer, scale=scale, reference=reference, budget=budget, groups=groups, shared_only=True
+    )
+    if reference is None and len(expression.panels) > 1:
+        say_once(
+            data,
+            f"The slices have {len(expression.panels)} different gene panels. Domains are found from the "
+            f"{expression.shared.sum()} of {expression.present.sum()} genes that all of them measured.",
+        )
+    return expression
+
+
+def panel_groups(data: Table, setup: Setup) -> np.ndarray:
+    """A code for each row's slice and batch, within which all spots have the same gene panel."""
+    return crossed(setup.codes(data, setup.slice_key), setup.codes(data, setup.batch_key))
 
 
 def _select_counts(chunk: sp.csr_array, *, genes: np.ndarray, scale: str) -> sp.csr_array:

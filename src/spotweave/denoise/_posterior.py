@@ -57,9 +57,10 @@ def _blocks(
 ) -> Iterator[_Block]:
     counts = tissue.counts(spots)[:, genes]
     sizes = tissue.exposures[spots]
-    present = tissue.expression.present[genes]
     for rows in even_ranges(len(spots), _BLOCK_ENTRIES // max(len(genes), 1)):
-        yield _Block(rows, counts[rows].toarray(), prior(spots[rows]), sizes[rows, None] * present)
+        exposures = sizes[rows, None] * tissue.measured(spots[rows], genes)
+        # A spot is empty if it lacks the genes that all slices share, though it may hold others.
+        yield _Block(rows, counts[rows].toarray() * (exposures > 0), prior(spots[rows]), exposures)
 
 
 def _levels_and_dispersions(

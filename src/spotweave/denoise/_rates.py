@@ -24,7 +24,10 @@ class Rates:
 
     @classmethod
     def fit(cls, tissue: Tissue, latent: np.ndarray, genes: np.ndarray) -> Self:
-        """Regress the counts of some genes on the embedding, with the library size as exposure."""
+        """Regress the counts of some genes on the embedding, with the library size as exposure.
+
+        Each gene is fitted on the spots that measured it.
+        """
         rows = tissue.layout.sample(_SAMPLE)
         counts = tissue.counts(rows)[:, genes]
         sizes = tissue.sizes[rows]
@@ -38,7 +41,10 @@ class Rates:
         observed = counts.T @ design
 
         def regress_block(block: slice) -> tuple[np.ndarray, ...]:
-            return _regress(design, sizes, totals[block], observed[block])
+            measured = tissue.measured(rows, genes[block]).T
+            # A gene that no spot measured has no counts, and gets a rate of nearly zero.
+            fitted = measured | ~measured.any(1, keepdims=True)
+            return _regress(design, sizes, totals[block], observed[block], fitted)
 
         blocks = even_ranges(len(genes), max(16, _BLOCK_ENTRIES // len(rows)))
         found = map_blocks(regress_block, blocks, "Denoising", len(blocks))
@@ -53,15 +59,19 @@ class Rates:
         return np.exp(np.minimum(logs, self.ceilings[columns], out=logs), out=logs)
 
 
-def _regress(design: np.ndarray, sizes: np.ndarray, totals: np.ndarray, observed: np.ndarray) -> tuple[np.ndarray, ...]:
+def _regress(
+    design: np.ndarray, sizes: np.ndarray, totals: np.ndarray, observed: np.ndarray, fitted: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """Slopes, intercepts and ceilings by conjugate gradients, with the intercept solved exactly at each iteration.
 
-    ``observed`` is counts' @ design, shape (genes, dimensions), and ``totals`` each gene's counts.
+    ``observed`` is counts' @ design, shape (genes, dimensions), and ``totals`` each gene's counts. ``fitted`` says
+    which spots count for each gene, shape (genes, spots).
     """
     slopes = np.zeros_like(observed)
     direction = np.zeros_like(observed)
     previous_length = np.inf
     logs = np.zeros((len(totals), len(design)), np.float32)
+    logs[~fitted] = -np.inf
     for _ in range(_N_ITERATIONS):
         shares = np.exp(logs) * sizes
         shares /= shares.sum(1, keepdims=True)

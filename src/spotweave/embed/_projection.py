@@ -1,7 +1,9 @@
 """A linear map from a spot's measurements to the components that vary across space."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import matmul
 from typing import Self
 
 import numpy as np
@@ -118,7 +120,7 @@ class Projection:
         if len(rows) < len(layout):
             return projection, projection.transform(expression, layout)
         components = projection._project_clipped(sample.values, axes)[np.argsort(rows)]
-        return projection, projection._corrected(components, axes, expression, layout)
+        return projection, projection._corrected(components, [axes] * len(expression.panels), expression, layout)
 
     @classmethod
     def fit_integrated(
@@ -130,14 +132,11 @@ class Projection:
         return replace(projection, integration=integration), integrated.at()
 
     def transform(self, expression: Expression, layout: Layout) -> np.ndarray:
-        """The components of any spots, shape (spots, components)."""
-        present = expression.present[self.genes]
-        axes = self.axes * present[:, None]
-        if not present.all():
-            # Least squares on the genes at hand; plain projection would shrink every spot towards the mean.
-            axes = axes @ np.linalg.inv(0.99 * axes.T @ axes + 0.01 * np.eye(axes.shape[1], dtype=np.float32))
+        """The components of any spots, each from the genes that its slice measured; shape (spots, components)."""
+        panels = expression.panels
+        axes = [self._axes_on(measured[self.genes]) for measured in panels.measured]
         project = partial(self._project_chunk, axes=axes, scale=expression.scale)
-        components = expression.matrix.stack(project, expression.sizes, to=layout.rank)
+        components = expression.matrix.stack(project, expression.sizes, panels.codes, to=layout.rank)
         components = self._corrected(components, axes, expression, layout)
         return components if self.integration is None else self.integration.transform(components, layout).at()
 
@@ -145,24 +144,55 @@ class Projection:
         """How much the components rely on each of all ``n_genes`` columns."""
         return np.bincount(self.genes, np.square(self.axes).sum(1) + 1e-12, n_genes)
 
-    def _project_chunk(self, chunk: sp.csr_array, sizes: np.ndarray, *, axes: np.ndarray, scale: str) -> np.ndarray:
+    def _axes_on(self, present: np.ndarray) -> np.ndarray:
+        """The map from the ``present`` ones among the genes to the components."""
+        axes = self.axes * present[:, None]
+        if present.all():
+            return axes
+        # Least squares on the genes at hand; plain projection would shrink every spot towards the mean.
+        return axes @ np.linalg.inv(0.99 * axes.T @ axes + 0.01 * np.eye(axes.shape[1], dtype=np.float32))
+
+    def _project_chunk(
+        self, chunk: sp.csr_array, sizes: np.ndarray, panels: np.ndarray, *, axes: list[np.ndarray], scale: str
+    ) -> np.ndarray:
         x = _columns(normalize(chunk, sizes, scale), self.genes)
         _clip(x, self.floors, self.ceilings)
-        return self._project_clipped(x, axes)
+        return _by_panel(self._project_clipped, x, panels, axes)
 
     def _project_clipped(self, x: sp.csr_array, axes: np.ndarray) -> np.ndarray:
         return x @ (self.scales[:, None] * axes) - self.means @ axes
 
     def _corrected(
-        self, components: np.ndarray, axes: np.ndarray, expression: Expression, layout: Layout
+        self, components: np.ndarray, axes: list[np.ndarray], expression: Expression, layout: Layout
     ) -> np.ndarray:
-        """The components less the part that depth explains, and with empty spots filled; in place."""
+        """The components less the part that depth explains, and with empty spots filled; in place.
+
+        ``axes`` are those of each panel.
+        """
         depths = expression.depths
         if self.offsets is not None and depths is not None:
-            projected_table = self.offsets.table * self.scales @ axes
+            tables = [self.offsets.table * self.scales @ own_axes for own_axes in axes]
             for rows in even_ranges(len(layout), _BLOCK):
-                components[rows] -= self.offsets.weights(depths[layout.order[rows]]) @ projected_table
+                stored = layout.order[rows]
+                weights = self.offsets.weights(depths[stored])
+                components[rows] -= _by_panel(matmul, weights, expression.panels.codes[stored], tables)
         return _fill_empty_spots(components, expression, layout)
+
+
+def _by_panel(
+    function: Callable[[sp.csr_array, np.ndarray], np.ndarray],
+    x: sp.csr_array,
+    panels: np.ndarray,
+    maps: list[np.ndarray],
+) -> np.ndarray:
+    """``function(x, map)``, where each row of ``x`` takes the map of its own panel."""
+    if len(maps) == 1:
+        return function(x, maps[0])
+    result = np.empty((x.shape[0], maps[0].shape[1]), np.float32)
+    for panel in np.unique(panels):
+        rows = np.flatnonzero(panels == panel)
+        result[rows] = function(x[rows], maps[panel])
+    return result
 
 
 def _sample_by_batch(expression: Expression, layout: Layout, settings: ProjectionSettings) -> np.ndarray:
@@ -176,9 +206,9 @@ def _choose_genes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The genes that neighbours share most, then the commonest; and the factor that standardises and weights each."""
     fewest_spots = min(10, len(expression.empty) // 100)
-    usable = (expression.n_detected >= fewest_spots) & (deviations > 0)
+    usable = expression.shared & (expression.n_detected >= fewest_spots) & (deviations > 0)
     if not usable.any():
-        usable = expression.n_detected > 0
+        usable = expression.shared & (expression.n_detected > 0)
     deviations = np.where(deviations > 0, deviations, 1)
     chance = settings.signal_errors / np.sqrt(max(n_edges, 1))
     signals = np.where(usable, np.maximum(covariances / deviations**2, chance + 1e-9), 0)

@@ -18,14 +18,14 @@ _FEWEST_MEANS = 20
 
 
 def genes_seen_in(tissue: Tissue, min_spots: int) -> np.ndarray:
-    """Positions of the genes that at least ``min_spots`` spots hold."""
-    n_detected = tissue.expression.n_detected
+    """Positions of the genes that at least ``min_spots`` spots hold, among those that all slices measured."""
+    n_detected = np.where(tissue.expression.shared, tissue.expression.n_detected, 0)
     if n_detected.max() < min_spots:
         raise ValueError(
             f"No gene is seen in min_spots={min_spots} spots; the commonest is in {n_detected.max():.0f}. "
             "Give the model a lower min_spots."
         )
-    return np.flatnonzero(n_detected >= min_spots)
+    return np.flatnonzero(tissue.expression.shared & (n_detected >= min_spots))
 
 
 def variable_genes(tissue: Tissue, n_genes: int, *, flavor: Flavor = "seurat", min_spots: int = 1) -> np.ndarray:

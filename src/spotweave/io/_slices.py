@@ -134,8 +134,8 @@ def _check_shared_genes(tables: dict[str, AnnData], genes: str) -> None:
         )
     elif genes == "shared":
         logger.warning(
-            "Kept the %s of %s genes that every input holds. If a missing gene means that none was detected, "
-            f"pass {option('genes', 'all')} to keep the others with zeros.",
+            "Kept the %s of %s genes that every input holds. "
+            f"Pass {option('genes', 'all')} to keep the others too, with zeros where an input lacks them.",
             len(shared),
             len(n_inputs),
         )

@@ -353,6 +353,7 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         setup = self.setup if is_own else self.setup.for_new(data, **keys)
         tissue = self._read(data, setup)
         if not self._trained.was_trained_on(tissue):
+            tissue.expression.check_panels(self._trained.references[0])
             check_sections(data, setup, tissue.layout, tissue.expression.normalized)
         return self._transform(data, setup, tissue)
 

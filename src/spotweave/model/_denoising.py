@@ -43,6 +43,8 @@ def denoised_expression(
         latent = latent[np.sort(described.spots)]
     spots = tissue.layout.rank[rows]
     values = fit.encoder.denoise(tissue, latent, spots, genes, known_batches=fit.was_trained_on(described.tissue))
+    if len(tissue.expression.panels) > 1:
+        values[tissue.expression.present[genes] & ~tissue.measured(spots, genes)] = np.nan
     if library_size == "latent":
         values *= tissue.exposures[spots, None]
     elif library_size is not None:

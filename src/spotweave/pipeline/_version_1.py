@@ -94,7 +94,9 @@ def migrate(header: Fields, state: Fields) -> tuple[Fields, Fields]:
     }
     smoother = state["smoother"]
     fit = {
-        "references": state["references"],
+        "references": {
+            index: old | {"counted": np.ones(len(old["names"]), bool)} for index, old in state["references"].items()
+        },
         "encoder": _ENCODERS[header["model"]](state["fitted"], options),
         "views": {index: view | {"projection": _projection(view)} for index, view in state["views"].items()},
         "spatial": {

@@ -203,9 +203,12 @@ def denoised(
     rows = np.concatenate([view.rows for view in views])
     expression = model.get_normalized_expression(gene_list=genes, indices=rows)
     smooth = np.log1p(np.asarray(expression))
-    measured = Recorded(model.adata, None).expression(setup.layer or "X", setup.modality, setup.expression)
+    measured = Recorded(model.adata, None).expression(
+        setup.layer or "X", setup.modality, setup.expression, slice_key=setup.slice_key or False
+    )
     columns = [list(measured.names).index(gene) for gene in genes]
     raw = measured.normalized(rows)[:, columns].toarray()
+    raw[~measured.panels.at(rows, np.array(columns))] = np.nan
 
     ncols = 2 * len(views)
     axes = map_panels([view for _ in genes for view in views for _ in range(2)], ax, ncols)
@@ -227,6 +230,11 @@ def denoised(
 
 
 def _top_of_scale(measured: np.ndarray, smooth: np.ndarray) -> float:
+    has_value = ~np.isnan(smooth)
+    if not has_value.any():
+        return 1.0
+    measured = measured[has_value]
+    smooth = smooth[has_value]
     top = np.quantile(measured, 0.99)
     if top == 0:
         # Otherwise the faint, even background of a rare gene would fill the scale and look like strong expression.

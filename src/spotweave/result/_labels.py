@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from spotweave.data import (
     Expression,
     Setup,
     Table,
+    crossed,
     main_modality,
     main_table,
     resolve_table,
@@ -52,22 +54,50 @@ class Recorded:
         slices, positions = slices_and_positions(self.table, main, slice_key, spatial_key)
         return Setup(slice_key=slices, spatial_key=positions, modality=self.modality())
 
-    def expression(self, layer: str | None = None, modality: str | None = None, scale: str | None = None) -> Expression:
-        """The measured expression, from the given layer or the recorded one; ``layer="X"`` asks for ``X``."""
+    def expression(
+        self,
+        layer: str | None = None,
+        modality: str | None = None,
+        scale: str | None = None,
+        *,
+        slice_key: str | Literal[False] | None = None,
+    ) -> Expression:
+        """The measured expression, from the given layer or the recorded one; ``layer="X"`` asks for ``X``.
+
+        ``slice_key`` names slices that may differ in their gene panels, beside the recorded slices and batches.
+        """
         adata = main_table(self.table, self.modality(modality))
         if layer is None and modality is None:
             layer = self.params.get("layer") or None
         if scale not in (None, "counts", "log"):
             raise ValueError(f"expression must be 'counts' or 'log', not {scale!r}.")
         layer = None if layer == "X" and layer not in adata.layers else layer
+        groups = self._panel_groups(adata, slice_key)
         # The recorded scale is not trusted: users often normalise X in place after finding domains.
-        expression = Expression.from_anndata(adata, layer, scale=scale, expected=self.params.get("expression"))
+        expression = Expression.from_anndata(
+            adata, layer, scale=scale, expected=self.params.get("expression"), groups=groups
+        )
         if expression.scale == "scaled":
             raise ValueError(
                 f"{expression.where} holds scaled values, and this needs measured counts or their logs. "
                 f"{expression.remedy}."
             )
         return expression
+
+    def _panel_groups(self, adata: Table, slice_key: str | Literal[False] | None) -> np.ndarray:
+        """A code for each row of ``adata``, within which all spots have one gene panel."""
+        keys = [slice_key or None, self.params.get("slice_key"), self.params.get("batch_key")]
+        if not slice_key and not self.params:
+            # Columns that disagree about the slices are reported by the analyses that need slices.
+            with suppress(ValueError):
+                keys.append(self.slice_key())
+        groups = np.zeros(adata.n_obs, np.int32)
+        for key in filter(None, keys):
+            with suppress(KeyError):
+                holder = self.table if adata.n_obs == self.table.n_obs else adata
+                # A missing label has the code -1.
+                groups = crossed(groups, read_column(holder, key).codes.astype(int) + 1)
+        return groups
 
     def embedding_key(self, given: str | None = None) -> str:
         """The key of the embedding: the given one, the recorded one, or the first usual one that is present."""

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from scipy import stats
 from scipy.special import kl_div
 
-from spotweave.data import row_range, row_ranges
+from spotweave.data import Panels, crossed, row_range, row_ranges
 
 Method = Literal["wilcoxon", "t-test", "t-test_overestim_var"]
 
@@ -47,6 +47,8 @@ class _Slice:
         Those domains x spots: 1 where the spot is in the domain.
     n_inside, n_outside
         Those domains x 1: their spots, and the slice's other spots.
+    measured
+        Which genes the slice measured.
     """
 
     values: sp.csr_array
@@ -54,6 +56,7 @@ class _Slice:
     members: sp.csr_array
     n_inside: np.ndarray
     n_outside: np.ndarray
+    measured: np.ndarray
 
     @property
     def weights(self) -> np.ndarray:
@@ -68,13 +71,14 @@ class _Slice:
 
 
 def contrasts(
-    values: sp.csr_array, domains: np.ndarray, slices: np.ndarray, method: Method, *, tie_correct: bool
+    values: sp.csr_array, domains: np.ndarray, slices: np.ndarray, panels: Panels, method: Method, *, tie_correct: bool
 ) -> dict[int, Contrast]:
     """Compare each domain with the other spots in each slice, and combine the slices.
 
-    The result is keyed by the domain's code. It lacks a domain that shares no slice with another.
+    The result is keyed by the domain's code. It lacks a domain that shares no slice with another. A gene that was not
+    measured wherever a domain is compared gets a score of 0, and NaN for its fold change and shares.
     """
-    parts = list(_mixed_slices(values, domains, slices))
+    parts = list(_mixed_slices(values, domains, slices, panels))
     shape = (int(domains.max()) + 1, values.shape[1])
     if method == "wilcoxon":
         scores, pvals = _van_elteren(parts, shape, tie_correct=tie_correct)
@@ -100,20 +104,22 @@ def _combined_means(
 ) -> np.ndarray:
     """Means of the transformed values inside and outside each domain, with a slice's weight the same in both."""
     totals = np.zeros((2, *shape))
-    weights = np.zeros((shape[0], 1))
+    weights = np.zeros(shape)
     for part in parts:
         totals[:, part.domains] += part.weights * part.means(transform(part.values.data))
-        weights[part.domains] += part.weights
-    return _divide(totals, weights)
+        weights[part.domains] += part.weights * part.measured
+    return totals / np.where(weights > 0, weights, np.nan)
 
 
-def _mixed_slices(values: sp.csr_array, domains: np.ndarray, slices: np.ndarray) -> Iterator[_Slice]:
-    for rows in pd.Series(slices).groupby(slices).indices.values():
+def _mixed_slices(values: sp.csr_array, domains: np.ndarray, slices: np.ndarray, panels: Panels) -> Iterator[_Slice]:
+    strata = crossed(slices, panels.codes)
+    for rows in pd.Series(strata).groupby(strata).indices.values():
         present, codes, sizes = np.unique(domains[rows], return_inverse=True, return_counts=True)
         if len(present) > 1:
             members = sp.csr_array((np.ones(len(rows)), (codes, np.arange(len(rows)))))
             n_inside = sizes[:, None].astype(float)
-            yield _Slice(values[rows], present, members, n_inside, len(rows) - n_inside)
+            measured = panels.measured[panels.codes[rows[0]]]
+            yield _Slice(values[rows], present, members, n_inside, len(rows) - n_inside, measured)
 
 
 def _van_elteren(parts: list[_Slice], shape: tuple[int, int], *, tie_correct: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +136,7 @@ def _van_elteren(parts: list[_Slice], shape: tuple[int, int], *, tie_correct: bo
             imbalance = (part.n_outside - part.n_inside) / max(n - 2, 1)
             third_moment[part.domains] += part.weights / (n - 1) * imbalance * cubes / (n + 1) ** 3
         else:
-            squares = np.full_like(squares, (n**3 - n) / 12)
+            squares = part.measured * (n**3 - n) / 12
         variance[part.domains] += part.weights / (n - 1) * squares / (n + 1) ** 2
     z_scores = _divide(statistic, np.sqrt(variance))
     skewness = _divide(third_moment, variance**1.5)

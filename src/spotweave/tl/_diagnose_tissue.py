@@ -6,7 +6,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from spotweave.data import DEFAULT_BUDGET, Expression, Layout, Setup, Tissue, in_memory, main_table, parse_budget
+from spotweave.data import (
+    DEFAULT_BUDGET,
+    Expression,
+    Layout,
+    Setup,
+    Tissue,
+    in_memory,
+    main_table,
+    panel_groups,
+    parse_budget,
+)
 from spotweave.partition import EmbeddedTissue
 from spotweave.pipeline import PipelineSettings, closed_form
 from spotweave.result import Labels
@@ -63,7 +73,8 @@ class Sample(NamedTuple):
         if setup.layer is not False and setup.expression is None:
             # Users normalise in place, so the scale is detected afresh; but they have been told of the recorded one.
             expected = labels.params.get("expression")
-            measured = Expression.from_anndata(main_table(table, setup.modality), setup.layer, expected=expected)
+            main = main_table(table, setup.modality)
+            measured = Expression.from_anndata(main, setup.layer, expected=expected, groups=panel_groups(table, setup))
             setup = replace(setup, expression=measured.scale)
         tissue = Tissue.read(table, setup, parse_budget(DEFAULT_BUDGET))
         # With nearly as many dimensions as spots, any two groups of spots lie far apart.

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from anndata.utils import make_index_unique
 from scipy.stats import false_discovery_control
 
-from spotweave.data import Container, Expression, gene_names, main_table
+from spotweave.data import Container, Expression, Panels, gene_names, main_table, only_columns
 from spotweave.messages import announce, option
 from spotweave.result import Labels, detected_genes, logged_spots, marker_rows
 
@@ -56,7 +56,7 @@ def markers(
 
     Each slice is tested apart and the results are combined, so a gene that only differs between slices or patients is
     no marker. A domain that shares no slice with another can only be compared with other slices: it gets a ranking
-    but no p-values.
+    but no p-values. Where slices have different gene panels, each gene is tested in the slices that measured it.
 
     The test is on the measured counts, scaled to the median library size and logged, never on denoised values. Control
     probes and undetected genes are left out. The domains came from these same counts and neighbouring spots are not
@@ -80,7 +80,7 @@ def markers(
         A domain to compare with, in place of all other spots.
     slice_key
         The column of slices. By default, the slices that the domains were found with, kept apart further by batch and
-        by animal or patient. ``False`` pools all spots, as scanpy does.
+        by animal or patient. ``False`` pools all spots of one gene panel, as scanpy does.
     layer, modality
         Where the counts are. By default, where the domains were found; ``layer="X"`` asks for ``X``.
     expression
@@ -120,14 +120,19 @@ def markers(
     reference = str(reference)
     wanted = _domains_to_test(labels, groups, reference)
     slices = slice_codes(labels, slice_key)
-    measured = labels.expression(layer, modality, expression)
+    measured = labels.expression(layer, modality, expression, slice_key=slice_key)
     rows = _rows_to_test(labels, measured, max_spots, seed)
     spots = logged_spots(labels, measured, rows)
+    genes = np.flatnonzero(measured.n_detected)
     if mask_var is not None:
-        spots = spots[:, spots.var_names.isin(_masked_genes(labels, modality, mask_var))]
+        is_wanted = spots.var_names.isin(_masked_genes(labels, modality, mask_var))
+        spots = spots[:, is_wanted]
+        genes = genes[is_wanted]
 
-    compare = partial(_compare, sp.csr_array(spots.X), labels.values[rows], reference, method, tie_correct)
-    found = compare(wanted, slices[rows])
+    values = sp.csr_array(spots.X)
+    panels = measured.panels.select(rows, genes)
+    compare = partial(_compare, labels.values[rows], reference, method, tie_correct)
+    found = compare(values, panels, wanted, slices[rows])
     if alone := [name for name in wanted if name not in found]:
         logger.warning(
             "%s of obs[%r] share no slice with %s, so their markers may be differences between slices and get no "
@@ -136,7 +141,7 @@ def markers(
             key,
             "another domain" if reference == "rest" else repr(reference),
         )
-        pooled = compare(alone, np.zeros(len(rows), int))
+        pooled = compare(*_as_one_panel(values, panels), alone, np.zeros(len(rows), int))
         found |= {name: pooled[name]._replace(pvals=np.full(spots.n_vars, np.nan)) for name in alone}
 
     rankings = {name: _ranking(found[name], spots.var_names, corr_method, rankby_abs)[:n_genes] for name in wanted}
@@ -240,25 +245,33 @@ def _masked_genes(labels: Labels, modality: str | None, mask_var: str | np.ndarr
     return make_index_unique(gene_names(var))[mask]
 
 
+def _as_one_panel(values: sp.csr_array, panels: Panels) -> tuple[sp.csr_array, Panels]:
+    """The values as if only the genes of all panels had been measured, so that any two spots can be compared."""
+    if len(panels) == 1:
+        return values, panels
+    return only_columns(values, panels.shared), Panels(np.zeros_like(panels.codes), panels.shared[None])
+
+
 def _compare(
-    values: sp.csr_array,
     domains: pd.Categorical,
     reference: str,
     method: Method,
     tie_correct: bool,
+    values: sp.csr_array,
+    panels: Panels,
     wanted: Sequence[str],
     slices: np.ndarray,
 ) -> dict[str, Contrast]:
     """The contrast of each wanted domain that shares a slice with its reference."""
     codes = {name: domains.categories.get_loc(name) for name in wanted}
     if reference == "rest":
-        found = contrasts(values, domains.codes, slices, method, tie_correct=tie_correct)
+        found = contrasts(values, domains.codes, slices, panels, method, tie_correct=tie_correct)
         return {name: found[code] for name, code in codes.items() if code in found}
     results = {}
     for name in wanted:
         rows = np.flatnonzero(domains.isin([name, reference]))
         sides = (domains[rows] == reference).astype(int)
-        if pair := contrasts(values[rows], sides, slices[rows], method, tie_correct=tie_correct):
+        if pair := contrasts(values[rows], sides, slices[rows], panels.select(rows), method, tie_correct=tie_correct):
             results[name] = pair[0]
     return results
 

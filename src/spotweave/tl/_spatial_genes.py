@@ -9,7 +9,7 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 from scipy.stats import false_discovery_control, norm
 
-from spotweave.data import Container, Layout
+from spotweave.data import Container, Layout, crossed
 from spotweave.graph import spatial_graph
 from spotweave.messages import announce, option
 from spotweave.result import Recorded
@@ -34,7 +34,9 @@ def spatial_genes(
     """Rank genes by Moran's I of their measured, log-normalised counts, with :func:`squidpy.gr.spatial_autocorr`.
 
     Each slice is scored apart and the scores are averaged by its spots, so a gene that only differs between slices
-    does not count as spatial. No domains are needed. The table is kept in ``uns["spatial_genes"]``, and in squidpy's
+    does not count as spatial. A gene is scored in the slices that measured it. No domains are needed.
+
+    The table is kept in ``uns["spatial_genes"]``, and in squidpy's
     ``uns["moranI"]`` unless that holds a result of your own.
 
     Parameters
@@ -63,14 +65,16 @@ def spatial_genes(
     """
     settings = Recorded(data, key, table_key)
     setup = settings.setup(slice_key, spatial_key)
-    measured = settings.expression(layer, modality, expression)
+    measured = settings.expression(layer, modality, expression, slice_key=setup.slice_key or False)
     layout = Layout.read(settings.table, setup, measured.signature)
     rows = layout.sample(max_spots or len(layout))
     values = measured.normalized(layout.order[rows])
     graph = spatial_graph(layout, n_neighbors)[rows][:, rows]
 
     weights, weighted_i, expected, variance = np.zeros((4, len(measured.names)))
-    for members in pd.Series(rows).groupby(layout.slices[rows]).indices.values():
+    # A gene does not vary where it was not measured, so each panel scores only its own genes.
+    strata = crossed(layout.slices[rows], measured.panels.codes[layout.order[rows]])
+    for members in pd.Series(rows).groupby(strata).indices.values():
         n = len(members)
         if n >= _SMALLEST_SLICE:
             scores = _score_slice(values[members], graph[members][:, members])

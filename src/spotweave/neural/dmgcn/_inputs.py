@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from spotweave.data import Layout, Tissue
+from spotweave.data import Layout, Tissue, only_columns
 from spotweave.embed import Projection, variable_genes
 from spotweave.graph import mean_operator, nearest_neighbors, neighbor_graph, spatial_graph
 from spotweave.messages import announce
@@ -122,8 +122,9 @@ class DMGCNInputs:
             assert self.projection is not None
             vectors = self.projection.transform(tissue.expression, tissue.layout)
             return self._on_graphs((vectors / self.spread).astype(np.float32), vectors, None, tissue.layout, settings)
-        present = tissue.expression.present[self.genes]
-        values = self.scaling.transform(tissue.gene_counts(self.genes), present)
+        present = tissue.expression.shared[self.genes]
+        counts = only_columns(tissue.gene_counts(self.genes), present)
+        values = self.scaling.transform(counts, present)
         points = (
             values.toarray() if self.projection is None else self.projection.transform(tissue.expression, tissue.layout)
         )

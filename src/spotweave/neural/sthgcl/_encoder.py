@@ -85,7 +85,7 @@ class STHGCLEncoder:
         """The vectors of new spots: the same training, with all but their own spots and batches frozen."""
         tissue.require_counts("STHGCL")
         prepared = self.inputs.transform(tissue, self.settings)
-        present = tissue.expression.present[self.inputs.genes]
+        present = tissue.expression.shared[self.inputs.genes]
         graph = SpotGeneGraph(
             prepared.values, tissue.layout, present, pool_slices=self.settings.pool_slices, population=self.population
         )

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.extmath import randomized_svd
 
-from spotweave.data import Layout, Tissue, normalize
+from spotweave.data import Layout, Tissue, normalize, only_columns
 from spotweave.embed import Projection, genes_seen_in, variable_genes
 from spotweave.graph import mean_operator, spatial_graph
 from spotweave.pipeline import PipelineSettings
@@ -118,7 +118,7 @@ def _logs(tissue: Tissue, genes: np.ndarray, settings: STHGCLSettings) -> sp.csr
         for rows in tissue.layout.slice_rows:
             if filled[rows].any():
                 sizes[rows] /= np.median(sizes[rows][filled[rows]])
-    return tissue.gene_logs(genes, sizes)
+    return only_columns(tissue.gene_logs(genes, sizes), tissue.expression.shared[genes])
 
 
 def _renormalized(logs: sp.csr_array, depth: float | None) -> sp.csr_array:
