@@ -1,5 +1,6 @@
 """The gene panel of each spot, and how much of a library each panel covers."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,8 @@ from ._matrix import Matrix
 from ._panels import fit_depths_and_rates
 
 _N_ROUNDS = 200  # Panels that overlap little take many rounds to agree.
+_SPOTS_PER_PANEL = 500
+_SILENT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,33 @@ class Panels:
             panel_totals = np.bincount(self.codes, row_totals)
             _, rates = fit_depths_and_rates(panel_totals, gene_totals, self.measured, _N_ROUNDS)
         return rates / rates.sum()
+
+
+def without_markers(panels: Panels, matrix: Matrix) -> Panels:
+    """The panels, with the genes that one seems to lack taken as measured if they only mark a part of the tissue.
+
+    Such genes are silent, all at once, in most spots of the slices that do show them. Totals cannot tell that.
+    """
+    if len(panels) == 1:
+        return panels
+    members = [np.flatnonzero(panels.codes == panel) for panel in range(len(panels))]
+    rows = np.concatenate([own[:: math.ceil(len(own) / _SPOTS_PER_PANEL)] for own in members])
+    detected = matrix.take(rows).astype(bool)
+    measured = panels.measured.copy()
+    for panel, own_genes in enumerate(panels.measured):
+        widest = (panels.measured & ~own_genes).sum(1).argmax()
+        if _are_mostly_silent(detected[panels.codes[rows] == widest], ~own_genes):
+            measured[panel] |= panels.measured[widest]
+    return Panels.of_groups(panels.codes, measured)
+
+
+def _are_mostly_silent(detected: sp.csr_array, genes: np.ndarray) -> bool:
+    """Whether most of the spots that are deep enough to show one of these genes show none."""
+    n_shown = detected @ genes.astype(np.float32)
+    depths = np.diff(detected.indptr)
+    expected = depths * n_shown.sum() / max(depths.sum(), 1)
+    n_expected = -np.expm1(-expected).sum()
+    return bool(np.count_nonzero(n_shown) < (1 - _SILENT_SHARE) * n_expected)
 
 
 def entries_by_group(chunk: sp.csr_array, groups: np.ndarray, n_groups: int) -> sp.coo_array:

@@ -14,7 +14,7 @@ from anndata import AnnData
 
 from spotweave.messages import option
 
-from ._coverage import Panels, genes_without_nan
+from ._coverage import Panels, genes_without_nan, without_markers
 from ._genes import check_new_panels, gene_names, match_names, real_genes, require_shared
 from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget
 from ._panels import measured_genes
@@ -208,7 +208,10 @@ class Expression:
         else:
             inferred = measured_genes(detections)
         codes = np.zeros(self.matrix.n_rows, np.uint8) if groups is None else groups
-        self.panels = Panels.of_groups(codes, (inferred if measured is None else measured) & in_file)
+        if measured is None:
+            self.panels = without_markers(Panels.of_groups(codes, inferred & in_file), self.matrix)
+        else:
+            self.panels = Panels.of_groups(codes, measured & in_file)
         self.present = np.asarray(self.panels.measured.any(0))
         self.counted = self.counted & self.present
         self.shared = self.counted & self.panels.shared

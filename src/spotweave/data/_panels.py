@@ -71,7 +71,9 @@ def _lacks_genes(totals: np.ndarray) -> bool:
     """Whether a group lacks part of the panel, given its totals of the genes that it should plainly show."""
     n_zeros = np.sum(totals == 0)
     n_faint = np.sum(totals <= _FAINT_TOTAL) - n_zeros
-    return bool(n_zeros >= max(_FEWEST_GENES, _LEAST_SHARE * len(totals), _ZEROS_PER_FAINT_GENE * n_faint))
+    # One standard error more, because among few genes the faint ones can be rare by chance.
+    from_biology = _ZEROS_PER_FAINT_GENE * (n_faint + np.sqrt(n_faint))
+    return bool(n_zeros >= max(_FEWEST_GENES, _LEAST_SHARE * len(totals), from_biology))
 
 
 def _surprise(depth: float | np.ndarray, totals: float | np.ndarray, depths: float | np.ndarray) -> np.ndarray:

@@ -50,6 +50,7 @@ def read(
         The bins of Visium HD in microns (8 by default), or of a GEM file in the chip's steps (50 by default).
     genes
         Which genes several inputs keep: the ``"shared"`` ones, or ``"all"``, with zeros where an input lacks one.
+        Models and analyses recognise a missing part of a gene panel among those zeros.
         The default is ``"all"`` for GEM files, which list only what was detected, and ``"shared"`` otherwise.
     slice_key
         The column that tells slices apart within each of several inputs. None detects it; False means one slice each.
