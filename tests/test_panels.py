@@ -266,9 +266,10 @@ def test_spatial_genes_are_scored_where_they_were_measured(slice_key):
     np.testing.assert_allclose(found, expected, atol=0.02)
 
 
-def test_genes_are_denoised_where_they_were_measured():
-    adata = joined()
-    denoised = sw.tl.domains(adata, 5).get_normalized_expression(gene_list=EXTRA, library_size="latent").to_numpy()
+@pytest.mark.parametrize("batch_key", [None, False])
+def test_genes_are_denoised_where_they_were_measured(batch_key):
+    model = sw.tl.domains(joined(), 5, batch_key=batch_key)
+    denoised = model.get_normalized_expression(gene_list=EXTRA, library_size="latent").to_numpy()
     assert np.isnan(denoised[SECOND]).all()
     counts = FULL[FIRST, EXTRA].X.toarray()
     np.testing.assert_allclose(denoised[FIRST].sum(0), counts.sum(0), rtol=0.05, atol=5)
