@@ -288,7 +288,7 @@ def interrupt(*args, **kwargs):
 
 
 STAGES = [
-    "spotweave.data._expression._scan_chunk",
+    "spotweave.data._scan._scan_chunk",
     "spotweave.smooth.Smoother.fit_transform",
     "spotweave.partition.Classifier.reordered",
     "spotweave.graph._spatial.edge_lengths",
