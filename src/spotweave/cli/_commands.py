@@ -10,7 +10,8 @@ import spotweave as sw
 from spotweave import io
 
 from . import _options as options
-from ._files import RESULTS, diagnose, outputs, read_inputs, write_csv, write_results
+from ._conditions import check_design, compare_conditions, take_design
+from ._files import COMPARISONS, RESULTS, diagnose, outputs, read_inputs, write_csv, write_results
 from ._messages import Group
 from ._status import step
 
@@ -56,6 +57,7 @@ def _add_histology(data: "Table", views: Collection[str], keywords: dict[str, An
 @options.keywords("--model-option", "model_kwargs", "A keyword of the model, such as preset=paper. Repeatable.")
 @options.keywords("--train-option", "train_kwargs", "A keyword of training, such as max_epochs=200. Repeatable.")
 @click.option("--memory-budget", metavar="SIZE", help="Working memory for a chunk of the counts, such as 2GB.")
+@options.conditions
 @options.n_jobs
 @options.key_added
 @options.seed
@@ -65,18 +67,26 @@ def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, *
 
     Each INPUT is a folder from Space Ranger, Xenium, MERSCOPE or CosMx; an h5ad, h5mu or Zarr store; a Stereo-seq GEM
     file; or a table of counts. Writes domains.csv, result.h5ad, report.html and model/, and says whether the data
-    support the domains.
+    support the domains. With --condition-key, also writes differential_expression.csv and composition.csv.
     """
-    with outputs(out, [*RESULTS, "model/model.h5"], inputs, overwrite, report=not no_report) as folder:
+    design = take_design(given)
+    is_comparing = "condition_key" in design
+    names = [*RESULTS, "model/model.h5", *(COMPARISONS if is_comparing else [])]
+    with outputs(out, names, inputs, overwrite, report=not no_report) as folder:
         data, keywords = read_inputs(inputs, given)
         io.check_storable(io.as_anndata(data))
+        check_design(data, design, keywords.get("layer") or None)
         _add_histology(data, keywords.get("views", ()), keywords)
         with step(f"Finding domains in {data.n_obs:,} spots"):
             model = sw.tl.domains(data, keywords.pop("n_domains"), **keywords)
             model.save(folder / "model")
+        key = keywords["key_added"]
+        tests, findings = compare_conditions(data, key, design, given["n_jobs"]) if is_comparing else ({}, [])
         name = io.slice_names(inputs)[0]
-        size, verdicts = write_results(data, keywords["key_added"], name, folder, report=not no_report)
-    click.echo("\n".join([f"{size} The results are in {out}.", *verdicts]))
+        size, verdicts = write_results(
+            data, key, name, folder, report=not no_report, sample_key=design.get("sample_key"), tests=tests
+        )
+    click.echo("\n".join([f"{size} The results are in {out}.", *verdicts, *findings]))
 
 
 @main.command()

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 RESULTS = ["domains.csv", "result.h5ad"]
+COMPARISONS = ["composition.csv", "differential_expression.csv"]
 _READ_OPTIONS = ("coordinates", "bin_size", "genes", "drop_unmatched", "table_key", "lazy")
 # Some spreadsheets also start a cell at a semicolon, a tab or a line break, whatever the quotes say.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])(?![-+]\d+\.?\d*$)")
@@ -31,9 +32,9 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])(?![-+]\d+\.?\d*$)")
 def outputs(
     folder: Path, names: list[str], sources: Sequence[Path], overwrite: bool, *, report: bool | None = None
 ) -> AbstractContextManager[Path]:
-    """`spotweave.io.staged` for files whose names we chose. Without a new ``report``, an earlier one is stale."""
+    """`spotweave.io.staged` for files whose names we chose. With new domains, an earlier report and tests are stale."""
     wanted = [*names, "report.html"] if report else names
-    stale = ["report.html"] if report is False else []
+    stale = [name for name in ("report.html", *COMPARISONS) if name not in wanted] if report is not None else []
     return io.staged(folder, wanted, overwrite=overwrite, only_ours=True, stale=stale, sources=sources)
 
 
@@ -61,14 +62,23 @@ def read_inputs(inputs: tuple[Path, ...], options: dict[str, Any]) -> tuple["Tab
     return data, rest
 
 
-def write_results(data: "Table", key: str, name: str, folder: Path, *, report: bool) -> tuple[str, list[str]]:
+def write_results(
+    data: "Table",
+    key: str,
+    name: str,
+    folder: Path,
+    *,
+    report: bool,
+    sample_key: str | None = None,
+    tests: Mapping[str, "pd.DataFrame"] | None = None,
+) -> tuple[str, list[str]]:
     """Write the results for the domains in ``obs[key]``; returns their size and the verdicts on them.
 
-    A lone slice is called ``name``.
+    A lone slice is called ``name``. ``tests`` holds further tables, by the name of their file.
     """
     import pandas as pd
 
-    verdicts = diagnose(data, key)
+    verdicts = diagnose(data, key, sample_key)
     adata = io.as_anndata(data)
     slice_key = adata.uns[key]["params"].get("slice_key")
     if slice_key is None and "slice" in adata.obs and adata.obs["slice"].nunique(dropna=False) == 1:
@@ -85,9 +95,11 @@ def write_results(data: "Table", key: str, name: str, folder: Path, *, report: b
         for level, labels in adata.obsm[f"{key}_levels"].items():
             table[f"domain_k{level}"] = labels.array
     with step("Writing the results"):
-        write_csv(table, folder / "domains.csv")
+        tables = {folder / file: content for file, content in {"domains.csv": table, **(tests or {})}.items()}
+        for path, content in tables.items():
+            write_csv(content, path)
         adata.strings_to_categoricals()
-        io.write_data(folder / "result.h5ad", adata, io.checksum_attribute(folder / "domains.csv"))
+        io.write_data(folder / "result.h5ad", adata, io.checksum_attribute(*tables))
     if report:
         try:
             with step("Making the report"):
@@ -102,11 +114,11 @@ def write_results(data: "Table", key: str, name: str, folder: Path, *, report: b
     return f"{domains} in {len(table):,} spots of {slices}.", verdicts
 
 
-def diagnose(data: "Table", key: str) -> list[str]:
+def diagnose(data: "Table", key: str, sample_key: str | None = None) -> list[str]:
     """Keep a diagnosis in the data, and return its summary. If that fails, there is only a notice."""
     try:
         with step("Diagnosing the domains"):
-            sw.tl.diagnose(data, key)
+            sw.tl.diagnose(data, key, sample_key=sample_key)
             found = sw.tl.Diagnosis.of(data, key)
     # The domains may have taken hours, and they can be diagnosed later.
     except Exception as error:

@@ -96,6 +96,12 @@ inputs = _together(
     click.option("--one-slice", is_flag=True, help="Treat each input as one slice, whatever its columns say."),
     click.option("--spatial-key", metavar="NAME", help="The coordinates in obsm, if they are not 'spatial'."),
 )
+conditions = _together(
+    click.option("--condition-key", metavar="COLUMN", help="Conditions to compare within each domain."),
+    click.option("--sample-key", metavar="COLUMN", help="The column of animals or patients, which are the replicates."),
+    click.option("--design", metavar="FORMULA", help="Covariates of that comparison, such as '~ sex + treatment'."),
+    click.option("--reference", metavar="NAME", help="The condition that the others are compared with."),
+)
 expression = click.option(
     "--expression",
     type=click.Choice(["counts", "log", "scaled", "protein", "chromatin"]),

@@ -7,7 +7,6 @@ from pathlib import Path
 WRITER_ATTRIBUTE = "written_by"
 DEMO_TITLE = "spotweave demo"
 
-_CHECKSUM_ATTRIBUTE = "domains_csv_sha256"
 _DOMAINS_HEADER = b"spot,slice,domain,confidence"
 _COMPARISON_HEADER = b"method,slice,seed,pooled,n_domains,"
 _REPORT_FOOTER = b"<footer>Made by spotweave "
@@ -29,9 +28,9 @@ def is_demo_picture(path: Path) -> bool:
     return path.is_file() and b"Title\0" + DEMO_TITLE.encode() in path.read_bytes()[:1024]
 
 
-def checksum_attribute(domains: Path) -> dict[str, str]:
-    """The attribute by which ``result.h5ad`` later shows whether the table of domains beside it was edited."""
-    return {_CHECKSUM_ATTRIBUTE: hashlib.sha256(domains.read_bytes()).hexdigest()}
+def checksum_attribute(*tables: Path) -> dict[str, str]:
+    """The attributes by which ``result.h5ad`` later shows whether the tables beside it were edited."""
+    return {f"{table.stem}_csv_sha256": hashlib.sha256(table.read_bytes()).hexdigest() for table in tables}
 
 
 def _is_recognised(path: Path) -> bool:
@@ -43,7 +42,7 @@ def _is_recognised(path: Path) -> bool:
         file.seek(max(0, path.stat().st_size - _END_BYTES))
         end = file.read()
     if suffix == ".csv":
-        return start.startswith(_COMPARISON_HEADER) or _is_our_domains(path.resolve())
+        return start.startswith(_COMPARISON_HEADER) or _is_our_table(path.resolve())
     if path.name == "comparison.png":
         return b"Software\0Matplotlib" in start and is_ours(path.with_suffix(".csv"))
     if suffix == ".png":
@@ -51,15 +50,15 @@ def _is_recognised(path: Path) -> bool:
     return _REPORT_FOOTER in end
 
 
-def _is_our_domains(path: Path) -> bool:
+def _is_our_table(path: Path) -> bool:
     """Whether a table has the checksum that the result beside it records. The first release recorded none."""
     import h5py
 
     result = path.with_name("result.h5ad")
     with h5py.File(result) as file:
         if WRITER_ATTRIBUTE in file.attrs:
-            return checksum_attribute(path) == {_CHECKSUM_ATTRIBUTE: file.attrs[_CHECKSUM_ATTRIBUTE]}
-    return _is_first_result(result)
+            return all(file.attrs[name] == checksum for name, checksum in checksum_attribute(path).items())
+    return path.name == "domains.csv" and _is_first_result(result)
 
 
 def _is_first_result(path: Path) -> bool:

@@ -64,7 +64,10 @@ class ScviHabits:
     load_query_data = prepare_query_anndata = transfer_fields = unavailable(
         "To label new slices, open the model with sw.model.load(folder) and call predict(new) or annotate(new)."
     )
-    differential_expression = unavailable("For the genes of each domain, call sw.tl.markers(adata).")
+    differential_expression = unavailable(
+        "For the genes that differ between conditions, call sw.tl.differential_expression(adata, sample_key=, "
+        "condition_key=). For the genes of each domain, call sw.tl.markers(adata)."
+    )
     differential_abundance = unavailable("To compare conditions, call sw.tl.composition(adata, condition_key=).")
     get_elbo = get_marginal_ll = get_reconstruction_error = unavailable("The training curves are in model.history.")
     posterior_predictive_sample = get_likelihood_parameters = unavailable("Call get_normalized_expression().")

@@ -3,6 +3,7 @@ from ._analyses import markers as markers
 from ._comparison import comparison as comparison
 from ._composition import composition as composition
 from ._diagnosis import diagnosis as diagnosis
+from ._differential import differential_expression as differential_expression
 from ._fit import history as history
 from ._fit import n_domains as n_domains
 from ._tissue import confidence as confidence

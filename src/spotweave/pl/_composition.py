@@ -60,7 +60,7 @@ def composition(
     save
         Path of a picture to write.
     kwargs
-        Passed to :func:`spotweave.tl.composition`: ``sample_key``, ``cell_type_key``, ``condition_key``, ``reference``.
+        Passed to :func:`spotweave.tl.composition`, such as ``sample_key``, ``cell_type_key`` and ``condition_key``.
 
     Returns
     -------

@@ -1,6 +1,7 @@
 """The plot of a diagnosis."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
@@ -11,7 +12,13 @@ from spotweave.result import Labels
 
 from ._figure import Panels, Save, finish, make_panels, make_room
 
-_TITLES = {"evidence": "evidence", "stability": "stability", "depth": "depth", "batch_share": "share in one batch"}
+_TITLES = {
+    "evidence": "evidence",
+    "stability": "stability",
+    "depth": "depth",
+    "batch_share": "share in one batch",
+    "sample_share": "samples that hold it",
+}
 _LEAST_EVIDENCE = 0.1  # Less is drawn as this much, since the scale is logarithmic.
 _DOUBT_COLOR = "#a8500a"
 
@@ -19,7 +26,7 @@ _DOUBT_COLOR = "#a8500a"
 def diagnosis(
     data: Container, key: str = "domain", *, table_key: str | None = None, ax: Panels = None, save: Save = None
 ) -> Axes | list[Axes]:
-    """Plot each domain's evidence, stability, depth and share in its largest batch, with its verdict.
+    """Plot each domain's evidence, stability, depth, share in one batch and samples that hold it, with its verdict.
 
     :func:`spotweave.tl.diagnose` runs first unless its results for these labels are stored. A measure that no domain
     has gets no panel.
@@ -57,12 +64,21 @@ def diagnosis(
         panel.grid(axis="y", color="0.9")
         panel.spines[["left", "top", "right"]].set_visible(False)
         _set_scale(panel, name, values.max())
+        if name == "sample_share":
+            _count_samples(panel, table)
     for row, (verdict, is_supported) in enumerate(zip(table["verdict"], table["supported"], strict=True)):
         color = "black" if is_supported or len(table) == 1 else _DOUBT_COLOR
         axes[-1].text(1.1, row, verdict, color=color, va="center", transform=axes[-1].get_yaxis_transform())
     if ax is None:
         make_room(axes)
     return finish(axes, save)
+
+
+def _count_samples(panel: Axes, table: pd.DataFrame) -> None:
+    """Number an axis of shares in samples."""
+    n_samples = round((table["n_samples"] / table["sample_share"]).max())
+    numbers = np.unique([0, n_samples // 2, n_samples])
+    panel.set_xticks(numbers / n_samples, list(map(str, numbers)))
 
 
 def _set_scale(panel: Axes, measure: str, highest: float) -> None:

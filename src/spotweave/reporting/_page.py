@@ -18,6 +18,7 @@ from spotweave.data import Container, resolve_table
 from spotweave.io import as_anndata, staged
 from spotweave.messages import announce
 
+from ._conditions import differential_expression
 from ._sections import Sections
 
 
@@ -36,7 +37,8 @@ def report(
 
     The page opens with the verdicts of :func:`~spotweave.tl.diagnose`. It maps the domains and their confidence on each
     slice, and shows the choice of their number, their markers, their composition, how well the slices mix, and the
-    parameters and versions. It needs no network, and ``data`` is not changed.
+    parameters and versions. Tests between conditions are shown if they have been run. It needs no network, and
+    ``data`` is not changed.
 
     Parameters
     ----------
@@ -88,6 +90,7 @@ def report(
             certainty=sections.certainty(),
             choice=sections.choice(),
             markers=sections.markers(measured),
+            conditions=differential_expression(sections.labels),
             mixing=sections.mixing(),
             params={name: _as_text(value) for name, value in params.items()},
             versions=adata.uns[key].get("versions", {}) if params else {},

@@ -118,7 +118,7 @@ class Sections:
         rows = found.table.assign(name=self.labels.names, color=list(self.colors.values()))
         return {
             "summary": found.summary,
-            "is_sound": found.table["supported"].all() and len(found.summary) == 1,
+            "is_sound": (found.table["verdict"] == "supported").all(),
             "rows": rows.to_dict("records") if found.is_complete else [],
             "n_spots": found.n_spots,
         }
@@ -205,6 +205,7 @@ class Sections:
         stored = self.labels.stored("composition") or {}
         if "test" in stored:
             result |= {"test": stored["test"].to_dict("records"), "sample_key": stored.get("sample_key")}
+            result["design"] = stored.get("design")
         return result
 
     def mixing(self) -> Content | None:

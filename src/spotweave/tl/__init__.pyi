@@ -1,13 +1,16 @@
 from ._cluster import cluster as cluster
 from ._composition import Composition as Composition
 from ._composition import composition as composition
+from ._design import check_design as check_design
 from ._diagnose import Diagnosis as Diagnosis
 from ._diagnose import diagnose as diagnose
+from ._differential import differential_expression as differential_expression
 from ._domains import domains as domains
 from ._enrich import enrich as enrich
 from ._hierarchy import hierarchy as hierarchy
 from ._histology import image_features as image_features
 from ._markers import markers as markers
+from ._pseudobulk import pseudobulk as pseudobulk
 from ._relabel import relabel as relabel
 from ._samples import find_sample_key as find_sample_key
 from ._spatial_genes import spatial_genes as spatial_genes

@@ -4,19 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import false_discovery_control, ttest_ind_from_stats
+from scipy.stats import false_discovery_control
+from scipy.stats import t as student
 
 from spotweave.data import Container
+from spotweave.messages import option
 from spotweave.result import Labels, read_column
 
-from ._samples import independent_samples
+from ._design import Design, LinearModel
+from ._units import some
 
 
 class Composition(NamedTuple):
     """The tables of :func:`~spotweave.tl.composition`."""
 
     samples: pd.DataFrame
-    """Samples x domains: each domain's share of the sample's spots."""
+    """Samples x domains: each domain's share of the sample's spots. A paired one has a row for each condition."""
     cell_types: pd.DataFrame | None
     """Domains x cell types: each type's share of the domain's cells."""
     test: pd.DataFrame | None
@@ -30,14 +33,15 @@ def composition(
     sample_key: str | None = None,
     cell_type_key: str | None = None,
     condition_key: str | None = None,
+    design: str | None = None,
     reference: str | float | None = None,
     table_key: str | None = None,
 ) -> Composition:
     """Tabulate domains by sample and cell types by domain, and test the domains' shares between conditions.
 
     The unit of the test is the animal or the patient, never the spot. Each condition is compared with the reference by
-    a t-test on the arcsine square root of the shares, and Benjamini-Hochberg adjusts over all domains and conditions.
-    The results are also kept in ``uns["<key>_composition"]``.
+    a t-test on the arcsine square root of the shares, which allows for pairs and covariates. Benjamini-Hochberg adjusts
+    over all domains and conditions. The results are also kept in ``uns["<key>_composition"]``.
 
     Parameters
     ----------
@@ -52,7 +56,9 @@ def composition(
     cell_type_key
         A column of cell types.
     condition_key
-        A column of conditions, with one value in each sample and at least two samples in each condition.
+        A column of conditions, with at least two samples in each. Samples that gave several conditions are paired.
+    design
+        A formula over columns of ``obs``, such as ``"~ sex + treatment"``, as in :func:`differential_expression`.
     reference
         The condition that the others are compared with. By default, the first category.
     table_key
@@ -64,10 +70,17 @@ def composition(
     """
     labels = Labels(data, key, table_key)
     table = labels.table
+    study = None
     if condition_key is not None:
-        sample_key = independent_samples(labels, sample_key, condition_key)
-    sample_key = sample_key or labels.slice_key()
-    samples = read_column(table, sample_key) if sample_key else pd.Categorical.from_codes([0] * table.n_obs, ["all"])
+        study = Design.read(labels, sample_key, condition_key, design, reference)
+        sample_key = study.sample_key
+        samples = study.units.of_spots()
+    elif design is not None:
+        raise ValueError(f"A design needs {option('condition_key')}, to say which of its columns is tested.")
+    elif sample_key := sample_key or labels.slice_key():
+        samples = read_column(table, sample_key)
+    else:
+        samples = pd.Categorical.from_codes([0] * table.n_obs, ["all"])
     counts = _cross_table(samples, labels.values).rename_axis(index=sample_key, columns=key)
     stored: dict[str, object] = {"samples": _pack(_shares(counts))}
 
@@ -77,12 +90,12 @@ def composition(
         cell_types = _shares(_cross_table(labels.values, read_column(table, cell_type_key)))
         cell_types = cell_types.rename_axis(index=key, columns=cell_type_key)
         stored |= {"cell_types": _pack(cell_types), "cell_type_key": cell_type_key}
-    if condition_key is not None:
-        conditions = _condition_of_samples(samples, read_column(table, condition_key), counts.index)
-        test = _test(counts, conditions, reference)
+    if study is not None:
+        test = _test(counts, study)
+        conditions = study.units.table.loc[counts.index, "condition"]
+        stored |= study.record()
         stored["test"] = test.copy()
-        stored["sample_key"] = sample_key
-        stored["conditions"] = conditions.rename("condition").rename_axis("sample").reset_index()
+        stored["conditions"] = conditions.rename_axis("sample").reset_index()
     labels.store("composition", stored)
     return Composition(_shares(counts), cell_types, test)
 
@@ -102,56 +115,66 @@ def _pack(shares: pd.DataFrame) -> dict[str, object]:
     return {"shares": shares.to_numpy(), "rows": list(shares.index), "columns": list(shares.columns)}
 
 
-def _condition_of_samples(samples: pd.Categorical, conditions: pd.Categorical, names: pd.Index) -> pd.Series:
-    present = _cross_table(samples, conditions).reindex(names, fill_value=0) > 0
-    unclear = names[present.sum(axis=1) != 1]
-    if len(unclear):
+def _test(counts: pd.DataFrame, design: Design) -> pd.DataFrame:
+    units = design.units.table.index
+    model = design.model(units.isin(counts.index))
+    if len(model.columns) < len(design.compared):
         raise ValueError(
-            f"Each sample must have exactly one condition, but {list(unclear[:5])} have none or several. "
-            "Name the column of independent samples with sample_key=. The test knows no pairs: if an individual gave "
-            "tissue of several conditions, name a column that tells those pieces apart."
+            f"Too few samples are left for the test, because {some(units.difference(counts.index))} have no labelled "
+            "spots. Label them, or leave out their conditions."
         )
-    return present.idxmax(axis=1).astype(pd.CategoricalDtype(present.columns[present.any()]))
-
-
-def _test(counts: pd.DataFrame, conditions: pd.Series, reference: str | float | None) -> pd.DataFrame:
-    sizes = conditions.value_counts(sort=False)
-    if len(sizes) < 2 or sizes.min() < 2:
-        raise ValueError(
-            f"The test needs two or more conditions with two or more samples each, and there are {sizes.to_dict()}. "
-            "Spots of one sample are not replicates. Leave out condition_key to get the shares alone."
-        )
-    reference = sizes.index[0] if reference is None else str(reference)
-    if reference not in sizes.index:
-        raise KeyError(f"reference={reference!r} is not among the conditions {list(sizes.index)}.")
-
-    base = counts[conditions == reference]
+    counts = counts.loc[units[model.rows]]
+    shares = _shares(counts)
     tables = []
-    for condition in sizes.index.drop(reference):
-        other = counts[conditions == condition]
-        # Student's p-value is too small when the smaller group varies more, and Welch's when that group is very small.
-        # The larger of the two is taken.
-        student = ttest_ind_from_stats(*_moments(other), *_moments(base), equal_var=True)
-        welch = ttest_ind_from_stats(*_moments(other), *_moments(base), equal_var=False)
+    for condition in model.columns:
+        other = shares[model.conditions == condition]
+        base = shares[model.conditions == design.reference]
         columns = {
             "domain": counts.columns,
             "condition": condition,
-            "reference": reference,
-            "share": _shares(other).mean().to_numpy(),
-            "reference_share": _shares(base).mean().to_numpy(),
+            "reference": design.reference,
+            "share": other.mean().to_numpy(),
+            "reference_share": base.mean().to_numpy(),
             "n_samples": len(other),
             "n_reference_samples": len(base),
-            "pval": np.maximum(student.pvalue, welch.pvalue),
+            "pval": _pvalues(counts.to_numpy(), model, condition, design.reference),
         }
         tables.append(pd.DataFrame(columns))
     test = pd.concat(tables, ignore_index=True)
     return test.assign(pval_adj=false_discovery_control(test["pval"]))
 
 
-def _moments(counts: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, int]:
-    """Mean, standard deviation and number of the samples' transformed shares."""
-    angles = np.arcsin(np.sqrt(_shares(counts).to_numpy()))
+def _pvalues(counts: np.ndarray, model: LinearModel, condition: str, reference: str) -> np.ndarray:
+    """Test one coefficient of a linear model of the transformed shares; `counts` has the shape (samples, domains).
+
+    Student's p-value is too small when the smaller group varies more, and Welch's when that group is very small, so
+    the larger of the two is taken. With pairs and no covariates, both are the paired t-test.
+    """
+    n_spots = counts.sum(1)
+    angles = np.arcsin(np.sqrt(counts / n_spots[:, None]))
+    inverse = np.linalg.pinv(model.matrix)
+    weights = inverse[model.columns[condition]]
+    difference = weights @ angles
+    hat = model.matrix @ inverse
+    residuals = angles - hat @ angles
+
+    # From here on, each array has a row for each condition.
+    names = np.unique(model.conditions)
+    members = (names[:, None] == model.conditions).astype(float)
+    df = members @ (1 - np.diag(hat))
     # Counting n spots alone gives a variance of 1 / 4n, so samples that agree by chance prove no more than that.
-    floor = np.mean(0.25 / counts.sum(axis=1))
-    variances = np.maximum(angles.var(0, ddof=1), floor)
-    return angles.mean(0), np.sqrt(variances), len(counts)
+    floors = members @ (0.25 / n_spots) / members.sum(1)
+    variances = np.maximum(members @ residuals**2 / df[:, None], floors[:, None])
+
+    is_compared = np.isin(names, [condition, reference])
+    pooled = np.average(variances[is_compared], axis=0, weights=df[is_compared])
+    equal = _two_sided(difference, pooled * np.sum(weights**2), df[is_compared].sum())
+
+    parts = variances * (members @ weights**2)[:, None]
+    satterthwaite = parts.sum(0) ** 2 / np.sum(parts**2 / df[:, None], axis=0)
+    unequal = _two_sided(difference, parts.sum(0), satterthwaite)
+    return np.maximum(equal, unequal)
+
+
+def _two_sided(difference: np.ndarray, variance: np.ndarray, df: np.ndarray | float) -> np.ndarray:
+    return 2 * student.sf(np.abs(difference) / np.sqrt(variance), df)

@@ -11,9 +11,10 @@ from spotweave.io import located_table
 from spotweave.messages import announce, option
 from spotweave.partition import Assessment, Request
 from spotweave.pipeline import PipelineSettings
-from spotweave.result import Labels, read_column
+from spotweave.result import Labels
 
 from . import _diagnose_words as words
+from ._diagnose_samples import batch_columns, sample_columns, sample_counts
 from ._diagnose_tissue import Sample, labelled_setup
 
 logger = logging.getLogger(__name__)
@@ -21,8 +22,6 @@ logger = logging.getLogger(__name__)
 _MOST_DOMAINS = 200
 _FEWEST_SPOTS = 30
 _SPOTS_PER_DOMAIN = 5
-_PRIVATE_SHARE = 0.9
-_PRIVATE_RATIO = 10
 
 
 def diagnose(
@@ -33,6 +32,7 @@ def diagnose(
     slice_key: str | Literal[False] | None = None,
     batch_key: str | Literal[False] | None = None,
     views: Views | None = None,
+    sample_key: str | None = None,
     table_key: str | None = None,
     n_jobs: int | None = None,
     seed: int = 0,
@@ -51,6 +51,9 @@ def diagnose(
         The column of labels in ``obs``.
     layer, slice_key, batch_key, views
         As in :func:`domains`. By default, those that the domains were found with; ``layer="X"`` asks for ``X``.
+    sample_key
+        The column of samples that may share a domain. By default, the animals or patients that
+        :func:`find_sample_key` finds, and else the slices, whether or not they were corrected for.
     table_key
         The table of a SpatialData.
     n_jobs
@@ -72,6 +75,8 @@ def diagnose(
         The median of its spots' counts, over that of their slice; and a neighbour that may differ only in that.
     ``batch``, ``batch_share``
         The batch that holds most of it, and how much.
+    ``n_samples``, ``sample_share``, ``sharing``
+        How many samples hold it: as a number, as a share of all samples, and in words.
     ``border``, ``between``
         Whether it is only a thin blend of two neighbours, and their names.
     ``supported``
@@ -87,7 +92,7 @@ def diagnose(
     labels = Labels(located_table(data, table_key), key)
     keys = {"layer": layer, "slice_key": slice_key, "batch_key": batch_key, "views": views}
     with threads(n_jobs):
-        diagnosis = Diagnosis.make(labels, keys, seed)
+        diagnosis = Diagnosis.make(labels, keys, seed, sample_key)
     if not diagnosis.is_complete:
         logger.warning("%s", diagnosis.summary[0])
     make_writable(labels.table)
@@ -121,20 +126,25 @@ class Diagnosis(NamedTuple):
 
     @classmethod
     @announce("Diagnosing the domains")
-    def make(cls, labels: Labels, keys: dict[str, Any], seed: int) -> Self:
+    def make(cls, labels: Labels, keys: dict[str, Any], seed: int, sample_key: str | None = None) -> Self:
         """Diagnose some labels, with the keys and the seed of :func:`~spotweave.tl.diagnose`."""
         _check(labels, seed)
         setup = labelled_setup(labels, keys)
         table = _unjudged_table(labels)
-        batches, is_private = _batches(labels, setup)
+        batches, own_batch = batch_columns(labels, setup)
         table[batches.columns] = batches
-        cautions = pd.DataFrame({"private": is_private}, table.index)
+        counts = sample_counts(labels, setup, sample_key)
+        samples, own_sample = sample_columns(counts)
+        table[samples.columns] = samples
+        owners = own_batch.where(own_batch != "", own_sample)
+        cautions = pd.DataFrame({"private": own_batch != "", "individual": owners != own_batch}, table.index)
+        sharing = words.sharing(table["n_samples"], counts.shape[1])
 
         settings = PipelineSettings()
         sample = _sample_or_obstacle(labels, setup, settings, keys)
         if isinstance(sample, str):
             opening = f"The domains could not be judged. {sample}"
-            return cls(_with_verdicts(table, cautions), words.summary(opening, cautions), 0)
+            return cls(_with_verdicts(table, cautions, owners), words.summary(opening, cautions) + sharing, 0)
 
         smoothing = labels.params.get("smoothing", 1.0)
         assessment = Assessment(sample.tissue, sample.codes, smoothing, seed, settings.ensemble, settings.refinement)
@@ -152,10 +162,10 @@ class Diagnosis(NamedTuple):
                 summary.append(f"Joining the domains that do not differ would leave {n_distinct}.")
         else:
             summary = [words.without_evidence(len(table), has_structure=assessment.has_structure())]
-        table = _with_verdicts(table, findings)
+        table = _with_verdicts(table, findings, owners)
         if len(table) == 1:
             table["verdict"] = "the only domain"
-        return cls(table, summary, len(sample.codes))
+        return cls(table, summary + sharing, len(sample.codes))
 
 
 def _check(labels: Labels, seed: int) -> None:
@@ -178,31 +188,15 @@ def _unjudged_table(labels: Labels) -> pd.DataFrame:
         "shallow_part_of": "",
         "batch": "",
         "batch_share": np.nan,
+        "n_samples": 1,
+        "sample_share": np.nan,
+        "sharing": "",
         "border": False,
         "between": "",
         "supported": False,
     }
     # An index that is named after a column cannot be written to a file, and the labels' key may be any name.
     return pd.DataFrame(columns, pd.Index(labels.names, name="domain"))
-
-
-def _batches(labels: Labels, setup: Setup) -> tuple[pd.DataFrame, np.ndarray]:
-    """Each domain's largest batch with its share, and whether that is far more than the batch's size explains."""
-    key = setup.batch_key or setup.slice_key
-    counts = pd.crosstab(labels.values, read_column(labels.table, key)) if key else pd.DataFrame()
-    if counts.shape[1] < 2:
-        return pd.DataFrame(index=labels.names), np.zeros(len(labels.names), bool)
-    counts = counts.reindex(labels.names)
-    largest = counts.to_numpy().argmax(1)
-    inside = counts.max(axis=1)
-    outside = counts.sum(axis=1) - inside
-    batch_sizes = counts.sum().to_numpy()
-    expected_outside = inside * (batch_sizes.sum() / batch_sizes[largest] - 1)
-    shares = inside / (inside + outside)
-    # The added spot keeps a domain from seeming private because the other batches are too small to show it.
-    is_private = (shares >= _PRIVATE_SHARE) & (expected_outside >= _PRIVATE_RATIO * (outside + 1))
-    table = pd.DataFrame({"batch": list(counts.columns[largest]), "batch_share": shares.to_numpy()}, labels.names)
-    return table, is_private.to_numpy()
 
 
 def _sample_or_obstacle(labels: Labels, setup: Setup, settings: PipelineSettings, keys: dict[str, Any]) -> Sample | str:
@@ -252,6 +246,8 @@ def _judged(assessment: Assessment, depths: pd.Series) -> tuple[pd.DataFrame, pd
     return pd.DataFrame(measures, depths.index), faults & (faults.cumsum(axis=1) == 1)
 
 
-def _with_verdicts(table: pd.DataFrame, findings: pd.DataFrame) -> pd.DataFrame:
-    verdicts = [words.verdict(row, set(findings.columns[findings.loc[name]])) for name, row in table.iterrows()]
+def _with_verdicts(table: pd.DataFrame, findings: pd.DataFrame, owners: pd.Series) -> pd.DataFrame:
+    verdicts = [
+        words.verdict(row, set(findings.columns[findings.loc[name]]), owners[name]) for name, row in table.iterrows()
+    ]
     return table.assign(verdict=verdicts)

@@ -33,11 +33,15 @@ _SENTENCES = {
         "lies almost wholly in one batch, which may be real biology or a batch effect",
         "each lie almost wholly in one batch, which may be real biology or a batch effect",
     ),
+    "individual": (
+        "lies almost wholly in one sample, so it may not hold for others",
+        "each lie almost wholly in one sample, so they may not hold for others",
+    ),
 }
 
 
-def verdict(row: pd.Series, findings: set[str]) -> str:
-    """What a domain's row of the table and its findings come to."""
+def verdict(row: pd.Series, findings: set[str], owner: str) -> str:
+    """What a domain's row of the table, its findings and the batch or sample that owns it, if any, come to."""
     if "scattered" in findings:
         judgement = "scattered among other domains"
     elif "border" in findings:
@@ -50,7 +54,7 @@ def verdict(row: pd.Series, findings: set[str]) -> str:
         judgement = "supported, but not found again"
     else:
         judgement = "supported" if row["supported"] else "not judged"
-    return f"{judgement}; almost only in {row['batch']}" if "private" in findings else judgement
+    return f"{judgement}; almost only in {owner}" if owner else judgement
 
 
 def summary(opening: str, findings: pd.DataFrame) -> list[str]:
@@ -64,6 +68,24 @@ def summary(opening: str, findings: pd.DataFrame) -> list[str]:
         elif names:
             sentences.append(f"Domains {_listed(names)} {of_several}.")
     return sentences
+
+
+def sharing(n_present: pd.Series, n_samples: int) -> list[str]:
+    """Sentences on the domains that all samples hold, and on those that several do. One sample needs none."""
+    if n_samples < 2 or len(n_present) < 2:
+        return []
+    everyone = "both samples" if n_samples == 2 else f"all {n_samples} samples"
+    if (n_present == n_samples).all():
+        return [f"Every domain is shared by {everyone}."]
+    holders = {everyone: n_present == n_samples, "only some of the samples": n_present.between(2, n_samples - 1)}
+    sentences = []
+    for who, is_held in holders.items():
+        names = list(n_present.index[is_held])
+        if len(names) == 1:
+            sentences.append(f"Domain {names[0]} is shared by {who}.")
+        elif names:
+            sentences.append(f"Domains {_listed(names)} are shared by {who}.")
+    return sentences or ["No domain is shared between samples."]
 
 
 def supported_share(is_supported: np.ndarray) -> str:

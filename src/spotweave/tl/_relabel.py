@@ -12,7 +12,16 @@ from spotweave.result import Labels, Result, check_key, read_colors
 
 logger = logging.getLogger(__name__)
 
-_OUR_RESULTS = ("markers", "enrichment", "hierarchy", "paga", "sizes", "composition", "diagnosis")
+_OUR_RESULTS = (
+    "markers",
+    "enrichment",
+    "hierarchy",
+    "paga",
+    "sizes",
+    "composition",
+    "differential_expression",
+    "diagnosis",
+)
 # squidpy keeps these as matrices with a row for each category, so they outlive a renaming but not a merge.
 _SQUIDPY_RESULTS = ("nhood_enrichment", "co_occurrence", "interactions", "centrality_scores")
 

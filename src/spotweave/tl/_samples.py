@@ -38,7 +38,7 @@ def find_sample_key(data: Container, *, table_key: str | None = None) -> str | N
     Its name. ``None`` if there is no such column, if it has gaps, or if two such columns group the spots differently.
     """
     table = resolve_table(data, table_key)
-    keys = [key for key in _column_names(table) if _INDIVIDUAL.fullmatch(str(key))]
+    keys = [key for key in spot_columns(table) if _INDIVIDUAL.fullmatch(str(key))]
     groupings = [pd.factorize(read_column(table, key))[0] for key in keys]
     if keys and all((codes >= 0).all() and np.array_equal(codes, groupings[0]) for codes in groupings):
         return keys[0]
@@ -48,17 +48,9 @@ def find_sample_key(data: Container, *, table_key: str | None = None) -> str | N
 def independent_samples(settings: Recorded, sample_key: str | None, condition_key: str) -> str:
     """The column whose values are the replicates in a test between conditions: given, or else beyond doubt."""
     table = settings.table
-    found = find_sample_key(table)
     if sample_key is not None:
-        if found is not None and _n_values(table, found) < _n_values(table, sample_key):
-            logger.warning(
-                "obs[%r] suggests that some samples of obs[%r] come from one individual. If so, the p-values are too "
-                "small: pass sample_key=%r.",
-                found,
-                sample_key,
-                found,
-            )
         return sample_key
+    found = find_sample_key(table)
     if found is not None:
         logger.warning("Using obs[%r] as sample_key: %d samples.", found, _n_values(table, found))
         return found
@@ -66,13 +58,18 @@ def independent_samples(settings: Recorded, sample_key: str | None, condition_ke
     slice_key = settings.slice_key()
     message = (
         "Slices of one animal or patient are not replicates, and the data do not say for certain which slices belong "
-        "together. Pass the column of animals or patients as sample_key=."
+        f"together. Pass the column of animals or patients as {option('sample_key')}."
     )
     if candidates := [key for key in _replicate_columns(table, condition_key) if key != slice_key]:
         message += f" It could be one of {candidates}."
     if slice_key is not None:
-        message += f" If each slice comes from a different one, pass sample_key={slice_key!r}."
+        message += f" If each slice comes from a different one, pass {option('sample_key', slice_key)}."
     raise ValueError(message)
+
+
+def default_samples(settings: Recorded) -> str | None:
+    """The column of animals or patients if it is beyond doubt, and else that of the slices."""
+    return find_sample_key(settings.table) or settings.slice_key()
 
 
 def slice_codes(settings: Recorded, slice_key: str | Literal[False] | None) -> np.ndarray:
@@ -91,14 +88,14 @@ def slice_codes(settings: Recorded, slice_key: str | Literal[False] | None) -> n
     return pd.DataFrame(columns).groupby(list(columns)).ngroup().to_numpy()
 
 
-def _column_names(table: Table) -> list[str]:
+def spot_columns(table: Table) -> dict[str, pd.Series]:
     """The columns that `read_column` can read, without a MuData's prefixed copies of its modalities' columns."""
     modalities = getattr(table, "mod", {})
-    names = [key for key in table.obs if str(key).partition(":")[0] not in modalities]
+    columns = {key: column for key, column in table.obs.items() if str(key).partition(":")[0] not in modalities}
     for modality in modalities.values():
         if modality.obs_names.equals(table.obs_names):
-            names += list(modality.obs)
-    return list(dict.fromkeys(names))
+            columns |= {key: column for key, column in modality.obs.items() if key not in columns}
+    return columns
 
 
 def _n_values(table: Table, key: str) -> int:
@@ -109,7 +106,7 @@ def _replicate_columns(table: Table, condition_key: str) -> list[str]:
     """The columns that divide the conditions into groups of many spots, as a column of animals would."""
     conditions = pd.Series(read_column(table, condition_key))
     found = []
-    for key in _column_names(table):
+    for key in spot_columns(table):
         column = table.obs.get(key)
         if column is not None and column.nunique() > table.n_obs / 10:
             continue
