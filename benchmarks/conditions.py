@@ -1,7 +1,8 @@
 """Whether the tests between conditions keep their level, and find a planted change where it is and nowhere else.
 
 Simulated animals differ from each other, and their slices differ again. Give a data folder to add real tissue whose
-samples get arbitrary conditions. The exit status is 1 if a simulated check fails.
+samples get arbitrary conditions. The exit status is 1 if a level is too high, or if the smaller planted change is
+missed. The larger one shows a known limit, and does not count.
 """
 
 import argparse
@@ -22,6 +23,8 @@ import spotweave as sw
 MOST_UNDER_FIVE_PERCENT = 0.06
 N_DOMAINS = 4
 N_PLANTED = 20
+# So many changed genes make the treated region as distinct as a domain of its own.
+N_DOMINANT = 80
 
 
 class Study(NamedTuple):
@@ -136,7 +139,7 @@ def check_levels(n_gene_runs: int, n_share_runs: int, seed: int) -> bool:
     return holds
 
 
-def planted(seed: int) -> tuple[ad.AnnData, pd.Index]:
+def planted(seed: int, n_planted: int) -> tuple[ad.AnnData, pd.Index]:
     """Four animals a side with two slices each, in which treatment triples some genes in ``region_1`` alone."""
     rng = np.random.default_rng(seed)
     adata = sw.datasets.simulate(
@@ -145,7 +148,7 @@ def planted(seed: int) -> tuple[ad.AnnData, pd.Index]:
     animal = adata.obs["slice"].cat.codes.to_numpy() // 2
     adata.obs["animal"] = animal
     adata.obs["condition"] = np.where(animal < 4, "control", "treated")
-    genes = rng.choice(adata.n_vars, N_PLANTED, replace=False)
+    genes = rng.choice(adata.n_vars, n_planted, replace=False)
     # Counts are thinned, which keeps them Poisson. All spots but the changed ones lose two thirds of the planted genes.
     kept = rng.lognormal(-0.7, 0.2, (8, adata.n_vars)).clip(max=1)[animal]
     is_changed = (animal >= 4) & (adata.obs["annotation"] == "region_1").to_numpy()
@@ -154,9 +157,9 @@ def planted(seed: int) -> tuple[ad.AnnData, pd.Index]:
     return adata, adata.var_names[genes]
 
 
-def check_planted(seed: int) -> bool:
+def check_planted(seed: int, n_planted: int) -> bool:
     """Print where a planted change is found, with the true domains and with those of ``sw.tl.domains``."""
-    adata, genes = planted(seed)
+    adata, genes = planted(seed, n_planted)
     sw.tl.domains(adata, N_DOMAINS, slice_key="slice", seed=seed)
     holds = True
     for key in ("annotation", "domain"):
@@ -172,7 +175,7 @@ def check_planted(seed: int) -> bool:
         }
         passed = found["planted genes found there"] >= 0.8 and found["elsewhere"] <= 0.05
         ari = sw.metrics.ari(adata.obs["annotation"], adata.obs[key])
-        holds &= show(f"planted, seed {seed}, {key} (ARI {ari:.2f})", found, passed)
+        holds &= show(f"{n_planted} planted, seed {seed}, {key} (ARI {ari:.2f})", found, passed)
     return holds
 
 
@@ -207,12 +210,15 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, nargs="?", help="folder with her2st_a, dlpfc_two_donors and liver_st")
     parser.add_argument("--gene-runs", type=int, default=20, help="null experiments of 1,000 genes for each study")
     parser.add_argument("--share-runs", type=int, default=500, help="null experiments of six domains for each study")
-    parser.add_argument("--planted-runs", type=int, default=3, help="experiments with a planted change")
+    parser.add_argument("--planted-runs", type=int, default=5, help="experiments with a planted change")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     outcomes = [check_levels(given.gene_runs, given.share_runs, given.seed)]
-    outcomes += [check_planted(given.seed + run) for run in range(given.planted_runs)]
+    seeds = range(given.seed, given.seed + given.planted_runs)
+    outcomes += [check_planted(seed, N_PLANTED) for seed in seeds]
+    for seed in seeds:
+        check_planted(seed, N_DOMINANT)
     if given.data:
         for name, n_domains in (("her2st_a", 4), ("dlpfc_two_donors", 7), ("liver_st", 3)):
             check_real(given.data / f"{name}.h5ad", n_domains, most_splits=12)

@@ -455,3 +455,53 @@ def test_demo_replaces_only_its_own_picture():
         assert float(re.search(r"ARI .*: (\S+)", output)[1]) > 0.7
         assert "All 5 domains are supported by the data." in output
     assert Path("spotweave-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+COMPARE = "run in.h5ad -k 2 --out out --sample-key slice --condition-key condition"
+
+
+@pytest.fixture
+def cohort():
+    adata = sw.datasets.simulate(150, n_slices=6, n_genes=30, n_domains=2, depth=300, batch_effect=0.1)
+    adata.obs["condition"] = adata.obs["condition"].cat.rename_categories({"control": "=1+1"})
+    adata.obs["age"] = adata.obs["slice"].cat.codes // 2 * 1.5
+    adata.obs["cage"] = adata.obs["condition"]
+    adata.write_h5ad("in.h5ad")
+    return adata
+
+
+def test_run_compares_conditions_and_owns_its_tables(cohort):
+    assert "Genes that differ" in spotweave(f"{COMPARE} --design '~ age + condition' --reference treated").stdout
+    result = ad.read_h5ad("out/result.h5ad")
+    keys = {"sample_key": "slice", "condition_key": "condition", "design": "~ age", "reference": "treated"}
+    genes = pd.read_csv("out/differential_expression.csv")
+    np.testing.assert_allclose(genes["pval"], sw.tl.differential_expression(result, **keys)["pval"], rtol=1e-3)
+    shares = pd.read_csv("out/composition.csv")
+    np.testing.assert_allclose(shares["pval"], sw.tl.composition(result, **keys).test["pval"], rtol=1e-3)
+    assert set(genes["condition"]) == set(shares["condition"]) == {"'=1+1"}
+    assert "<h2>Genes between conditions</h2>" in Path("out/report.html").read_text(encoding="utf-8")
+
+    spotweave(f"{COMPARE} --overwrite --no-report")
+    with Path("out/differential_expression.csv").open("a") as file:
+        file.write("my note\n")
+    assert "not as spotweave wrote it" in refusal(f"{COMPARE} --overwrite")
+    # Our table describes the earlier domains, and the edited one is the user's.
+    spotweave("run in.h5ad -k 2 --out out --overwrite --no-report")
+    assert {path.name for path in Path("out").glob("*.csv")} == {"domains.csv", "differential_expression.csv"}
+
+
+def test_a_design_or_counts_that_cannot_be_tested_stop_a_run_before_the_work(cohort, monkeypatch):
+    monkeypatch.setattr(sw.tl, "domains", None)
+    assert "Leave 'cage' out of --design" in refusal(f"{COMPARE} --design cage")
+    assert "pass --sample-key slice" in refusal("run in.h5ad -k 2 --out out --condition-key condition")
+    assert "no column 'mouse'" in refusal("run in.h5ad -k 2 --out out --sample-key mouse")
+    assert "need --condition-key" in refusal("run in.h5ad -k 2 --out out --design age")
+    cohort.X = cohort.X.toarray() - 0.5
+    cohort.write_h5ad("in.h5ad")
+    assert "scaled values" in refusal(COMPARE)
+
+
+def test_domains_are_written_if_their_genes_cannot_be_compared(cohort):
+    cohort[:, :8].copy().write_h5ad("in.h5ad")
+    assert "The genes could not be compared" in spotweave(f"{COMPARE} --no-report").stderr
+    assert {path.name for path in Path("out").glob("*.csv")} == {"domains.csv", "composition.csv"}

@@ -163,6 +163,32 @@ def test_a_domain_of_one_batch_is_pointed_out_but_stays_supported():
     assert list(diagnose(adata, codes[: adata.n_obs])["verdict"]) == ["supported"] * 3
 
 
+def test_domains_are_shared_or_belong_to_a_sample(tmp_path):
+    # a is everywhere; b is in two mice, and has three stray spots in the third; c is in both slices of one mouse.
+    strays = np.where(np.arange(len(XY)) < 3, 1, 0)
+    codes = np.concatenate([BANDS, BANDS, BANDS % 2, strays])
+    adata = tissue(codes, xy=np.vstack([XY] * 4))
+    adata.obs["slice"] = np.repeat(list("1234"), len(XY))
+    by_slice = diagnose(adata, codes, batch_key=False)
+    assert list(by_slice["sharing"]) == ["shared by all 4 samples", *(f"shared by {n} of 4 samples" for n in (3, 2))]
+    assert list(by_slice["verdict"]) == ["supported"] * 3
+
+    adata.obs["mouse"] = np.repeat(list("xxyz"), len(XY))
+    table = diagnose(adata, codes, batch_key=False)
+    assert list(table["n_samples"]) == [3, 2, 1]
+    assert list(table["sharing"]) == ["shared by all 3 samples", "shared by 2 of 3 samples", "belongs to x"]
+    assert table.loc["c", "verdict"] == "supported; almost only in x"
+    assert summary(adata)[1:] == [
+        "Domain c lies almost wholly in one sample, so it may not hold for others.",
+        "Domain a is shared by all 3 samples.",
+        "Domain b is shared by only some of the samples.",
+    ]
+    axes = sw.pl.diagnosis(adata)
+    np.testing.assert_allclose(axes[-1].collections[0].get_offsets()[:, 0], [1, 2 / 3, 1 / 3])
+    assert "<td>belongs to x</td>" in sw.report(adata, tmp_path / "report.html").read_text(encoding="utf-8")
+    assert list(diagnose(adata, codes, sample_key="slice")["n_samples"]) == [4, 3, 2]
+
+
 def test_a_real_domain_that_the_search_passes_over_is_unstable():
     # Asked for two domains, the search draws the strong border between the halves, and not the faint patch.
     patch = (X < 10) & (Y < 10)
@@ -210,7 +236,7 @@ def test_it_is_stored_and_survives_a_file(result, expected, tmp_path, contents):
     adata.write_h5ad(tmp_path / "a.h5ad")
     stored = sw.tl.Diagnosis.of(ad.read_h5ad(tmp_path / "a.h5ad"))
     pd.testing.assert_frame_equal(stored.table, expected)
-    assert stored.summary == ["All 4 domains are supported by the data."]
+    assert stored.summary == ["All 4 domains are supported by the data.", "Every domain is shared by both samples."]
     del adata.uns["domain_diagnosis"]
     assert contents(adata) == contents(result)
 

@@ -45,7 +45,7 @@ def test_a_keyword_that_does_not_carry_over_names_what_to_use(model, method, key
 def test_a_method_that_does_not_carry_over_names_what_to_use(model):
     with pytest.raises(NotImplementedError, match=r"predict\(new\)"):
         type(model).load_query_data(TISSUE, "folder")
-    with pytest.raises(NotImplementedError, match=r"sw\.tl\.markers"):
+    with pytest.raises(NotImplementedError, match=r"sw\.tl\.differential_expression.*sw\.tl\.markers"):
         model.differential_expression(groupby="domain")
 
 

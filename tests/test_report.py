@@ -90,7 +90,10 @@ def test_the_verdicts_open_the_page_and_follow_the_labels(result, tmp_path):
     page = render(adata, tmp_path)
     assert "All 3 domains are supported by the data." in page.text[None]
     for name, row in sw.tl.diagnose(adata).iterrows():
-        assert f"{name} supported {row.evidence:.2f} {row.closest} {row.stability:.2f}" in page.text["diagnosis"]
+        assert (
+            f"{name} supported {row.sharing} {row.evidence:.2f} {row.closest} {row.stability:.2f}"
+            in page.text["diagnosis"]
+        )
 
     adata.uns["domain_diagnosis"]["summary"] = ["As it was stored."]
     assert "As it was stored." in render(adata, tmp_path, overwrite=True).text[None]
@@ -264,3 +267,17 @@ def test_stored_test_of_conditions_is_shown_until_the_labels_change(tmp_path):
     adata.obs["annotation"] = adata.obs["annotation"].array[::-1]
     text = sw.report(adata, tmp_path / "without.html", key="annotation").read_text(encoding="utf-8")
     assert "<h3>Conditions</h3>" not in text
+
+
+def test_stored_genes_between_conditions_are_shown_as_text_until_the_labels_change(tmp_path):
+    adata = sw.datasets.simulate(150, n_slices=6, n_genes=30, n_domains=2, depth=300, batch_effect=0.1)
+    adata.X = adata.X.toarray()
+    adata.X[adata.obs["condition"] == "treated", 0] *= 8
+    adata.var_names = [f"gene {HOSTILE}", *adata.var_names[1:]]
+    adata.obs["condition"] = adata.obs["condition"].cat.rename_categories({"treated": HOSTILE})
+    table = sw.tl.differential_expression(adata, "annotation", sample_key="slice", condition_key="condition")
+    page = render(adata, tmp_path, key="annotation")
+    assert f"3 against 3 30 1 0 gene {HOSTILE} {table['log2_fold_change'][0]:+.1f}" in page.text["conditions"]
+    assert [tag for tag, _ in page.tags].count("script") == 1
+    adata.obs["annotation"] = adata.obs["annotation"].array[::-1]
+    assert "conditions" not in render(adata, tmp_path, key="annotation", overwrite=True).text

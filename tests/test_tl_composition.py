@@ -2,7 +2,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import false_discovery_control, ttest_ind
+from scipy.stats import false_discovery_control, ttest_ind, ttest_rel
+from scipy.stats import t as student
 
 import spotweave as sw
 
@@ -102,6 +103,56 @@ def test_designs_without_replicates_are_refused():
     adata = tissue(np.full((3, 2), 5), list("aab"))
     with pytest.raises(ValueError, match="not replicates"):
         sw.tl.composition(adata, condition_key="condition")
-    with pytest.raises(ValueError, match="exactly one condition"):
+    with pytest.raises(ValueError, match="holds the domains"):
         sw.tl.composition(adata, condition_key="domain")
     assert not adata.uns
+
+
+def angles_of(counts):
+    return np.arcsin(np.sqrt(counts / counts.sum(1, keepdims=True)))
+
+
+def test_pairs_get_the_paired_t_test_and_a_lone_sample_is_left_out(notices):
+    counts = np.random.default_rng(1).integers(300, 3000, (9, 4))
+    adata = tissue(counts, list("aaaabbbba"))
+    adata.obs["mouse"] = np.array([0, 1, 2, 3, 0, 1, 2, 3, 4])[adata.obs["mouse"]]
+    result = sw.tl.composition(adata, sample_key="mouse", condition_key="condition")
+    np.testing.assert_allclose(result.test["pval"], ttest_rel(angles_of(counts[:4]), angles_of(counts[4:8])).pvalue)
+    assert list(result.samples.index[:3]) == ["0 (a)", "0 (b)", "1 (a)"]
+    assert "paired: ~ mouse + condition. It leaves out '4'" in notices()[0]
+    assert len(sw.pl.composition(adata)) == 2
+
+
+def test_a_covariate_is_allowed_for_as_in_a_regression():
+    rng = np.random.default_rng(2)
+    treated = np.repeat([0, 1], 6)
+    age = rng.normal(2 * treated)
+    counts = rng.poisson(2000 * np.exp(np.outer(age, [0.4, 0, 0]) + rng.normal(0, 0.2, (12, 3))))
+    adata = tissue(counts, treated)
+    adata.obs["age"] = age[adata.obs["mouse"]]
+    assert sw.tl.composition(adata, condition_key="condition").test["pval"][0] < 0.01
+    found = sw.tl.composition(adata, condition_key="condition", design="~ age + condition").test["pval"]
+
+    design = np.column_stack([np.ones(12), age, treated])
+    coefficients, squares, *_ = np.linalg.lstsq(design, angles_of(counts))
+    errors = np.sqrt(squares / 9 * np.linalg.inv(design.T @ design)[2, 2])
+    expected = 2 * student.sf(np.abs(coefficients[2] / errors), 9)
+    # The test that lets the conditions' variances differ can only raise a p-value.
+    assert (found >= expected - 1e-9).all() and found[0] > 0.05
+    assert np.isclose(found, expected).sum() == 2
+
+
+@pytest.mark.parametrize("n", [3, 6])
+@pytest.mark.parametrize("design", ["~ condition", "~ animal + condition", "~ age + condition"])
+def test_the_level_holds_with_pairs_covariates_and_two_slices_an_animal(n, design):
+    rng = np.random.default_rng(0)
+    treated = np.repeat([0, 1], n)
+    animal = np.arange(2 * n) % (n if "animal" in design else 2 * n)
+    age = rng.normal(treated)
+    logs = rng.normal(0, 0.25, (2 * n, 2000)) + rng.normal(0, 0.3, (2 * n, 2000))[animal]
+    logs += np.outer(age, rng.normal(0, 0.2, 2000)) * ("age" in design)
+    adata = tissue(rng.poisson(20 * np.exp(logs).repeat(2, axis=0)), treated.repeat(2))
+    piece = adata.obs.pop("mouse") // 2
+    adata.obs = adata.obs.assign(animal=animal[piece], age=age[piece])
+    test = sw.tl.composition(adata, condition_key="condition", design=design).test
+    assert 0.002 < (test["pval"] < 0.05).mean() < 0.06

@@ -75,13 +75,13 @@ def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, *
     with outputs(out, names, inputs, overwrite, report=not no_report) as folder:
         data, keywords = read_inputs(inputs, given)
         io.check_storable(io.as_anndata(data))
-        check_design(data, design, keywords.get("layer") or None)
+        check_design(data, design, keywords)
         _add_histology(data, keywords.get("views", ()), keywords)
         with step(f"Finding domains in {data.n_obs:,} spots"):
             model = sw.tl.domains(data, keywords.pop("n_domains"), **keywords)
             model.save(folder / "model")
         key = keywords["key_added"]
-        tests, findings = compare_conditions(data, key, design, given["n_jobs"]) if is_comparing else ({}, [])
+        tests, findings = compare_conditions(data, key, design, keywords) if is_comparing else ({}, [])
         name = io.slice_names(inputs)[0]
         size, verdicts = write_results(
             data, key, name, folder, report=not no_report, sample_key=design.get("sample_key"), tests=tests

@@ -28,7 +28,7 @@ def take_design(given: dict[str, Any]) -> dict[str, str]:
     return design
 
 
-def check_design(data: "Table", design: dict[str, str], layer: str | None) -> None:
+def check_design(data: "Table", design: dict[str, str], keywords: dict[str, Any]) -> None:
     """Refuse a design or counts that cannot be tested, before the domains are sought."""
     from spotweave.result import read_column
 
@@ -36,13 +36,14 @@ def check_design(data: "Table", design: dict[str, str], layer: str | None) -> No
         with step("Checking the design"):
             sw.tl.check_design(data, **design)
             # Summing by any column shows whether the counts can be had.
-            sw.tl.pseudobulk(data, design["condition_key"], sample_key=design["condition_key"], layer=layer)
+            key = design["condition_key"]
+            sw.tl.pseudobulk(data, key, sample_key=key, slice_key=False, **_reading(keywords))
     elif "sample_key" in design:
         read_column(data, design["sample_key"])
 
 
 def compare_conditions(
-    data: "Table", key: str, design: dict[str, Any], n_jobs: int | None
+    data: "Table", key: str, design: dict[str, Any], keywords: dict[str, Any]
 ) -> tuple[dict[str, "pd.DataFrame"], list[str]]:
     """Keep both tests in the data; returns their tables by file name, and a sentence on each."""
     tables = {}
@@ -54,7 +55,7 @@ def compare_conditions(
             tables["composition.csv"] = shares
             n_domains = shares.loc[shares["pval_adj"] < _ALPHA, "domain"].nunique()
             sentences.append(f"Domains whose share differs between conditions (adjusted p < {_ALPHA}): {n_domains}.")
-            genes = sw.tl.differential_expression(data, key, n_jobs=n_jobs, **design)
+            genes = sw.tl.differential_expression(data, key, **design, **_reading(keywords))
             tables["differential_expression.csv"] = genes
             n_genes = genes.loc[genes["pval_adj"] < _ALPHA, "gene"].nunique()
             sentences.append(f"Genes that differ between conditions in a domain (adjusted p < {_ALPHA}): {n_genes}.")
@@ -62,3 +63,8 @@ def compare_conditions(
         what = "genes" if tables else "conditions"
         logger.warning("The %s could not be compared (%s). The domains are in result.h5ad.", what, error)
     return tables, sentences
+
+
+def _reading(keywords: dict[str, Any]) -> dict[str, Any]:
+    """The options of a run that also say how the counts are read."""
+    return {name: keywords.get(name) or None for name in ("layer", "expression", "n_jobs")}

@@ -55,7 +55,7 @@ def diagnosis(
     if measures.empty:
         raise ValueError(f"There is nothing to plot. {result['summary'][0]}")
     rows = np.arange(len(table))
-    axes = make_panels(measures.shape[1], ax, size=(1.9, 0.3 + 0.28 * len(table)))
+    axes = make_panels(measures.shape[1], ax, ncols=len(_TITLES), size=(1.9, 0.3 + 0.28 * len(table)))
     for panel, (name, values) in zip(axes, measures.items(), strict=True):
         panel.scatter(values, rows, c=list(labels.colors().values()), s=60, clip_on=False, zorder=3)
         panel.set_yticks(rows, labels.names if panel is axes[0] else [])

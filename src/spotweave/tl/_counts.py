@@ -34,9 +34,9 @@ class Counts(NamedTuple):
     factors: np.ndarray
 
     @classmethod
-    def read(cls, settings: Recorded, layer: str | None, modality: str | None) -> Self:
+    def read(cls, settings: Recorded, layer: str | None, modality: str | None, scale: str | None) -> Self:
         """Find the counts in the given layer or the recorded one, or say why there are none."""
-        expression = settings.expression(layer, modality)
+        expression = settings.expression(layer, modality, scale)
         if len(expression.empty) != settings.table.n_obs:
             raise ValueError("This modality does not hold all the MuData's spots. Keep the spots that all share.")
         filled = np.flatnonzero(~expression.empty)

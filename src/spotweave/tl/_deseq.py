@@ -39,6 +39,11 @@ def wald_tests(counts: np.ndarray, model: LinearModel, n_processes: int) -> dict
             quiet=True,
         )
         fit.deseq2()
+        has_prior = np.isfinite(fit.uns["prior_disp_var"])
+        if not has_prior:
+            # No gene varies more than counting alone explains, so there is no trend to shrink towards.
+            fit.var["dispersions"] = fit.var["genewise_dispersions"]
+            fit.fit_LFC()
         results = {}
         for condition, column in model.columns.items():
             contrast = np.eye(model.matrix.shape[1])[column]
@@ -49,7 +54,7 @@ def wald_tests(counts: np.ndarray, model: LinearModel, n_processes: int) -> dict
     residual_df = model.matrix.shape[0] - model.matrix.shape[1]
     # A dispersion that lies far above the trend is left as estimated, so it gains nothing from the prior.
     is_shrunk = fit.var["dispersions"].eq(fit.var["MAP_dispersions"]).to_numpy()
-    prior_df = is_shrunk * _prior_df(float(fit.uns["prior_disp_var"]))
+    prior_df = is_shrunk * (_prior_df(float(fit.uns["prior_disp_var"])) if has_prior else 0)
     df = residual_df + prior_df
 
     means = fit.obs["size_factors"].to_numpy()[:, None] * np.exp(model.matrix @ fit.varm["LFC"].to_numpy().T)

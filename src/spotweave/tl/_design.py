@@ -114,8 +114,11 @@ class Design:
         _check_replicates(units, sample_key, condition_key)
         reference = _find_reference(units, reference)
         columns = spot_columns(settings.table)
+        individual_key = find_sample_key(settings.table)
+        # Animals are often numbered, and their numbers measure nothing.
+        columns |= {key: columns[key].astype("category") for key in (sample_key, individual_key) if key in columns}
         if formula is not None:
-            covariates = _covariates(formula, units, columns, sample_key, condition_key)
+            covariates = _covariates(formula, units, columns, condition_key)
         elif units.table["sample"].duplicated().any():
             covariates = {quoted(sample_key): _indicators(units.table["sample"])}
         else:
@@ -123,7 +126,7 @@ class Design:
         design = cls(units, sample_key, condition_key, reference, covariates)
         design._check_estimable()
         design._tell_of_pairs()
-        if individual_key := find_sample_key(settings.table):
+        if individual_key is not None:
             design._tell_of_shared_individuals(individual_key, columns[individual_key])
         return design
 
@@ -250,15 +253,11 @@ def _find_reference(units: Units, reference: str | float | None) -> str:
 
 
 def _covariates(
-    formula: str, units: Units, columns: Mapping[str, pd.Series], sample_key: str, condition_key: str
+    formula: str, units: Units, columns: Mapping[str, pd.Series], condition_key: str
 ) -> dict[str, np.ndarray]:
     covariates = {}
     for term, names in covariate_terms(formula, columns, condition_key).items():
-        # Animals are often numbered, and their numbers measure nothing.
-        values = {
-            name: units.table["sample"] if name == sample_key else _covariate(units, name, columns[name])
-            for name in names
-        }
+        values = {name: _covariate(units, name, columns[name]) for name in names}
         spelling = ":".join(quoted(factor.expr) if factor.expr in names else factor.expr for factor in term.factors)
         covariates[spelling] = term_matrix(term, values)
         if len(names) == 1 and spelling == quoted(names[0]) and _may_be_groups(values[names[0]]):
@@ -304,8 +303,12 @@ def _leverages(matrix: np.ndarray) -> np.ndarray:
 
 def _independent_columns(matrix: np.ndarray) -> list[int]:
     """The columns that those before them do not determine. Sex, for one, adds nothing to a level for each patient."""
-    kept: list[int] = []
+    kept = []
+    remainder = matrix.astype(float)
     for column in range(matrix.shape[1]):
-        if _rank(matrix[:, [*kept, column]]) > len(kept):
+        length = np.linalg.norm(remainder[:, column])
+        if length > _TOLERANCE:
             kept.append(column)
+            direction = remainder[:, column] / length
+            remainder -= np.outer(direction, direction @ remainder)
     return kept

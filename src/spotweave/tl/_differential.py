@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import dataclass
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from spotweave.data import Container, check_n_jobs, make_writable, threads
 from spotweave.messages import announce, option, progress
 from spotweave.result import Labels
 
+from ._counts import Counts
 from ._deseq import FEWEST_GENES, wald_tests
 from ._design import Design
 from ._pseudobulk import summed
@@ -37,6 +39,8 @@ def differential_expression(
     min_counts: int = 10,
     layer: str | None = None,
     modality: str | None = None,
+    expression: Literal["counts", "log"] | None = None,
+    slice_key: str | Literal[False] | None = None,
     table_key: str | None = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
@@ -69,6 +73,10 @@ def differential_expression(
         A gene with fewer counts in a domain, over all samples, is not tested there.
     layer, modality
         Where the counts are. By default, where the domains were found; ``layer="X"`` asks for ``X``.
+    expression
+        Whether the values are counts or log-normalised. By default, this is detected.
+    slice_key
+        The column of slices, which may differ in the genes that they measured. By default, as for :func:`markers`.
     table_key
         The table of a SpatialData.
     n_jobs
@@ -105,7 +113,7 @@ def differential_expression(
     study = Design.read(labels, sample_key, condition_key, design, reference)
     is_usable, notes = _usable_units(labels, study, min_spots)
     with threads(n_jobs):
-        bulk = summed(labels, study.units, layer, modality)
+        bulk = summed(labels, study.units, Counts.read(labels, layer, modality, expression), slice_key)
 
     n_processes = (os.cpu_count() or 1) if n_jobs == -1 else n_jobs or 1
     tables = []
@@ -146,12 +154,18 @@ def _usable_units(labels: Labels, design: Design, min_spots: int) -> tuple[pd.Da
             testable.append(domain)
         if column.all():
             continue
-        cause = f"Domain {domain} has fewer than {min_spots} spots in {some(column.index[~column])}"
+        cause = f"Domain {domain} has fewer than {min_spots} spots in the samples {some(column.index[~column])}"
         lost = [name for name in design.compared if name not in compared]
         if lost:
-            notes.append(f"{cause}, which leaves too few samples to compare {some(lost)} with {design.reference!r}.")
+            notes.append(f"{cause}, which leaves too few to compare {some(lost)} with {design.reference!r}.")
         else:
-            notes.append(f"{cause}, so it is tested on the other samples.")
+            notes.append(f"{cause}, so it is tested on the others.")
+    n_holders = is_usable.groupby(units.table["condition"], observed=True).sum()
+    if ((n_holders.min() == 0) & (n_holders.max() > 1)).any():
+        notes.append(
+            "A domain that one condition lacks may be another domain in a changed state. Check the maps: if a domain "
+            "is not the same region in all conditions, its genes differ for that reason. sw.tl.relabel merges domains."
+        )
     if not testable:
         raise ValueError(
             f"No domain of obs[{labels.key!r}] has {min_spots} spots in enough samples of each condition. Use fewer "
@@ -168,7 +182,7 @@ class _DomainSums:
     is_known: np.ndarray
 
     @classmethod
-    def of(cls, bulk: AnnData, domain: str, is_usable: np.ndarray) -> "_DomainSums":
+    def of(cls, bulk: AnnData, domain: str, is_usable: np.ndarray) -> Self:
         rows = np.flatnonzero(bulk.obs["domain"] == domain)
         units = bulk.obs["unit"].to_numpy()[rows]
         is_known = np.zeros((len(is_usable), bulk.n_vars), bool)

@@ -1,5 +1,8 @@
 """Counts summed by sample and domain."""
 
+import logging
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -7,12 +10,14 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 
 from spotweave.data import Container, measured_genes, threads
-from spotweave.messages import announce
+from spotweave.messages import announce, option
 from spotweave.result import Labels
 
 from ._counts import Counts
-from ._samples import default_samples, slice_codes, spot_columns
+from ._samples import find_sample_key, slice_codes, spot_columns
 from ._units import Units
+
+logger = logging.getLogger(__name__)
 
 
 @announce("Summing the counts")
@@ -24,6 +29,8 @@ def pseudobulk(
     condition_key: str | None = None,
     layer: str | None = None,
     modality: str | None = None,
+    expression: Literal["counts", "log"] | None = None,
+    slice_key: str | Literal[False] | None = None,
     table_key: str | None = None,
     n_jobs: int | None = None,
 ) -> AnnData:
@@ -45,6 +52,10 @@ def pseudobulk(
         A column of conditions. A sample that gave several then gets rows for each, in place of their sum.
     layer, modality
         Where the counts are. By default, where the domains were found; ``layer="X"`` asks for ``X``.
+    expression
+        Whether the values are counts or log-normalised. By default, this is detected.
+    slice_key
+        The column of slices, which may differ in the genes that they measured. By default, as for :func:`markers`.
     table_key
         The table of a SpatialData.
     n_jobs
@@ -62,9 +73,11 @@ def pseudobulk(
         False where some of a row's spots come from a slice whose panel lacks the gene. That sum is missing, not low.
     """
     labels = Labels(data, key, table_key)
-    units = Units.read(labels.table, sample_key or default_samples(labels), condition_key)
+    units = Units.read(
+        labels.table, sample_key or find_sample_key(labels.table) or labels.slice_key(slice_key), condition_key
+    )
     with threads(n_jobs):
-        bulk = summed(labels, units, layer, modality)
+        bulk = summed(labels, units, Counts.read(labels, layer, modality, expression), slice_key)
     rows = bulk.obs
     columns = spot_columns(labels.table)
     carried = {name: units.values(column) for name, column in columns.items() if units.divided_by(column).empty}
@@ -75,7 +88,7 @@ def pseudobulk(
     return bulk
 
 
-def summed(labels: Labels, units: Units, layer: str | None, modality: str | None) -> AnnData:
+def summed(labels: Labels, units: Units, counts: Counts, slice_key: str | Literal[False] | None) -> AnnData:
     """The sums and where they were measured, with each row's ``unit`` (a code), ``domain`` and ``n_spots``."""
     is_used = (units.codes >= 0) & (labels.values.codes >= 0)
     if not is_used.any():
@@ -87,13 +100,22 @@ def summed(labels: Labels, units: Units, layer: str | None, modality: str | None
     obs = groups.size().rename("n_spots").reset_index().rename(index=str)
 
     # A panel is judged on whole slices, since one domain may truly lack a gene.
-    samples = np.where(units.codes >= 0, units.table["sample"].cat.codes.to_numpy()[units.codes], -1)
-    pieces = pd.DataFrame({"slice": slice_codes(labels, None), "sample": samples})
-    slices = pieces.groupby(["slice", "sample"]).ngroup().to_numpy()
-    counts = Counts.read(labels, layer, modality)
+    slices = _slices_of_samples(labels, units, slice_key)
     sums, slice_sums = counts.sums(rows, slices)
     sources = sp.csr_array((np.ones(len(spots)), (rows[is_used], slices[is_used])), shape=(len(obs), len(slice_sums)))
     n_unmeasured_spots = sources @ ~measured_genes(slice_sums)
 
     var = pd.DataFrame(index=make_index_unique(pd.Index(counts.expression.names)))
     return AnnData(sums, obs=obs, var=var, layers={"measured": n_unmeasured_spots == 0})
+
+
+def _slices_of_samples(labels: Labels, units: Units, slice_key: str | Literal[False] | None) -> np.ndarray:
+    """A number from 0 for the spots that share a slice and a sample."""
+    samples = np.where(units.codes >= 0, units.table["sample"].cat.codes.to_numpy()[units.codes], -1)
+    try:
+        slices = slice_codes(labels, slice_key)
+    # The sums themselves do not depend on the slices.
+    except ValueError:
+        logger.warning("The slices are unclear. If those of one sample differ in genes, pass %s.", option("slice_key"))
+        slices = np.zeros(len(samples), int)
+    return pd.DataFrame({"slice": slices, "sample": samples}).groupby(["slice", "sample"]).ngroup().to_numpy()

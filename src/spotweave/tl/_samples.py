@@ -67,11 +67,6 @@ def independent_samples(settings: Recorded, sample_key: str | None, condition_ke
     raise ValueError(message)
 
 
-def default_samples(settings: Recorded) -> str | None:
-    """The column of animals or patients if it is beyond doubt, and else that of the slices."""
-    return find_sample_key(settings.table) or settings.slice_key()
-
-
 def slice_codes(settings: Recorded, slice_key: str | Literal[False] | None) -> np.ndarray:
     """A number from 0 for each spot's slice. By default, batches and individuals that share a slice are kept apart."""
     keys = [settings.slice_key(slice_key)]

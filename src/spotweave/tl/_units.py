@@ -56,7 +56,8 @@ class Units(NamedTuple):
 
     def divided_by(self, column: pd.Series) -> pd.Index:
         """The units whose spots differ in a column. A gap counts as a value of its own."""
-        values = pd.factorize(column)[0]
+        # A column of objects may hold lists, which cannot be hashed.
+        values = pd.factorize(column.astype(str) if column.dtype == object else column)[0]
         first_values = values[self._first_spots()]
         differs = (self.codes >= 0) & (values != first_values[self.codes])
         return self.table.index[np.unique(self.codes[differs])]
