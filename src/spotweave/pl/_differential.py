@@ -118,5 +118,5 @@ def _volcano(ax: Axes, genes: pd.DataFrame, alpha: float, n_genes: int) -> None:
         for n_left, gene in zip(range(len(named), 0, -1), named.itertuples(), strict=True):
             y = min(y - _NAME_HEIGHT, max(gene.height / ax.get_ylim()[1], (n_left + 1) * _NAME_HEIGHT))
             point = (gene.log2_fold_change, gene.height)
-            line = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5}
+            line = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5, "relpos": (1 - x, 0.5)}
             ax.annotate(gene.gene, point, (x, y), textcoords="axes fraction", va="center", arrowprops=line, **style)

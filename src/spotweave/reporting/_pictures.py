@@ -83,7 +83,7 @@ class Canvas:
     def paint(self, codes: np.ndarray, colors: Sequence[ColorType]) -> str:
         """A transparent layer in which each spot has the colour of its code, and grey for -1."""
         palette = np.rint(255 * to_rgba_array(["none", "lightgrey", *colors])).astype(np.uint8)
-        pixels = np.append(codes.astype(np.int32) + 2, 0)[self.owners]
+        pixels = np.append(codes.astype(np.int32) + 2, np.int32(0))[self.owners]
         if len(palette) > 256:
             return _data_uri(Image.fromarray(palette[pixels]), "png")
         layer = Image.fromarray(pixels.astype(np.uint8))
