@@ -169,7 +169,7 @@ def check_planted(seed: int, n_planted: int) -> bool:
         is_planted = table["gene"].isin(genes)
         is_there = table["domain"] == target
         found = {
-            "planted genes found there": is_found[is_planted & is_there].mean(),
+            "planted genes found there": is_found[is_planted & is_there].sum() / n_planted,
             "elsewhere": is_found[is_planted & ~is_there].mean(),
             "other genes found": is_found[~is_planted].mean(),
         }

@@ -23,6 +23,7 @@ from ._units import some
 logger = logging.getLogger(__name__)
 
 _GENES_FOR_TREND = 300
+_LOPSIDED_RATIO = 5
 _MEASURES = ["mean_count", "log2_fold_change", "standard_error", "df", "pval", "pval_adj", "pval_deseq2"]
 
 
@@ -145,7 +146,8 @@ def _usable_units(labels: Labels, design: Design, min_spots: int) -> tuple[pd.Da
     """Units x the domains that can be tested: whether the unit has enough spots there; and notes on the others."""
     units = design.units
     sizes = pd.crosstab(units.of_spots(), labels.values).reindex(units.table.index, fill_value=0)
-    is_usable = sizes.reindex(columns=labels.names, fill_value=0) >= min_spots
+    sizes = sizes.reindex(columns=labels.names, fill_value=0)
+    is_usable = sizes >= min_spots
     testable = []
     notes = []
     for domain, column in is_usable.items():
@@ -160,11 +162,11 @@ def _usable_units(labels: Labels, design: Design, min_spots: int) -> tuple[pd.Da
             notes.append(f"{cause}, which leaves too few to compare {some(lost)} with {design.reference!r}.")
         else:
             notes.append(f"{cause}, so it is tested on the others.")
-    n_holders = is_usable.groupby(units.table["condition"], observed=True).sum()
-    if ((n_holders.min() == 0) & (n_holders.max() > 1)).any():
+    shares = sizes.div(sizes.sum(axis=1), axis=0).groupby(units.table["condition"], observed=True).median()
+    if len(lopsided := shares.columns[shares.max() > _LOPSIDED_RATIO * shares.min()]):
         notes.append(
-            "A domain that one condition lacks may be another domain in a changed state. Check the maps: if a domain "
-            "is not the same region in all conditions, its genes differ for that reason. sw.tl.relabel merges domains."
+            f"One condition nearly lacks the domains {some(lopsided)}. Check on the maps whether one of them is "
+            "another domain in a changed state. If so, merge the two with sw.tl.relabel and test again."
         )
     if not testable:
         raise ValueError(
