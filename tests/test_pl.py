@@ -150,7 +150,9 @@ def test_diagnosis_draws_the_table_inside_the_figure(adata):
     adata.obs["annotation"] = adata.obs["annotation"].cat.rename_categories(names)
     axes = sw.pl.diagnosis(adata, "annotation")
     table = adata.uns["annotation_diagnosis"]["table"]
-    measures = table[["evidence", "stability", "depth", "batch_share"]].assign(evidence=table["evidence"].clip(0.1))
+    measures = table[["evidence", "stability", "depth", "batch_share", "sample_share"]].assign(
+        evidence=table["evidence"].clip(0.1)
+    )
     for ax, (_, values) in zip(axes, measures.items(), strict=True):
         np.testing.assert_allclose(ax.collections[0].get_offsets(), np.column_stack([values, range(5)]))
     assert_names_are_legible(axes[0], (), names)
@@ -158,7 +160,8 @@ def test_diagnosis_draws_the_table_inside_the_figure(adata):
     assert max(text.get_window_extent().x1 for text in axes[-1].texts) <= axes[-1].figure.bbox.x1
 
     adata.obs["one"] = "tissue"
-    assert [ax.get_title() for ax in sw.pl.diagnosis(adata, "one")] == ["depth", "share in one batch"]
+    titles = [ax.get_title() for ax in sw.pl.diagnosis(adata, "one")]
+    assert titles == ["depth", "share in one batch", "samples that hold it"]
     with pytest.raises(ValueError, match="at least 30 labelled spots"):
         sw.pl.diagnosis(adata[:20].copy(), "one", ax=axes)
 
