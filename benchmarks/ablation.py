@@ -22,9 +22,8 @@ VARIANTS = {
     "one scale": PipelineSettings(smoothing=SmoothingSettings(wide_factor=1)),
     "lengths not evened out": PipelineSettings(smoothing=SmoothingSettings(length_softness=1000)),
     "no clipping": PipelineSettings(projection=ProjectionSettings(clip_deviations=1000)),
-    "batches centred": PipelineSettings(
-        integration=IntegrationSettings(max_rounds=0, same_tissue_distance=1e6, other_tissue_distance=2e6)
-    ),
+    "no batch correction": PipelineSettings(integration=IntegrationSettings(correct_shifts=False)),
+    "no patients' programmes": PipelineSettings(integration=IntegrationSettings(correct_programmes=False)),
     "no variance floor": PipelineSettings(ensemble=EnsembleSettings(variance_floor=0)),
     "one start": PipelineSettings(ensemble=EnsembleSettings(start_dimensions=(15,), spare_components=(0,), n_starts=1)),
     "no correction for depth": PipelineSettings(

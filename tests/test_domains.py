@@ -10,9 +10,9 @@ from sklearn.mixture import GaussianMixture
 
 import spotweave as sw
 from spotweave.data import Layout
+from spotweave.mixture import fit_mixtures, log_densities, merge_down, moments, one_hot, posteriors
 from spotweave.partition import METHODS, EmbeddedTissue, EnsembleSettings, Partition, RefinementSettings, Request
 from spotweave.partition._ensemble import Ensemble, best_mixtures
-from spotweave.partition._mixture import fit_mixtures, log_densities, merge_down, moments, one_hot, posteriors
 
 
 def blobs(k, n=600, d=6, seed=0, gap=6.0):

@@ -104,7 +104,7 @@ def test_the_users_data_are_unchanged(adata, model_options, contents):
     sw.tl.domains(adata, K, **model_options)
     embedding = adata.uns.pop("domain")["params"]["use_rep"]
     del adata.obs["domain"], adata.obs["domain_confidence"], adata.obsm["domain_probabilities"], adata.obsm[embedding]
-    del adata.obsp["spotweave_connectivities"], adata.obsp["spotweave_distances"]
+    del adata.obsm[f"{embedding}_integrated"], adata.obsp["spotweave_connectivities"], adata.obsp["spotweave_distances"]
     adata.varm.pop(embedding, None)
     assert contents(adata) == contents(before)
 

@@ -11,7 +11,7 @@ from spotweave.data import Setup, Tissue
 from spotweave.embed import Projection, ProjectionSettings, _axes, _batched, _depth
 from spotweave.embed._residuals import Residuals
 from spotweave.graph import spatial_graph
-from spotweave.integrate import Integration, IntegrationSettings, _shifts
+from spotweave.integrate import Integration, IntegrationSettings, _matching
 
 
 def read(adata, references=(), **keys):
@@ -146,11 +146,12 @@ def test_mutual_difference_equals_its_formula():
     squares = np.square(gaps).sum(2)
     closeness = -squares / (np.median(squares.min(1)) / 2)
     weights = softmax(closeness, 0) * softmax(closeness, 1)
-    np.testing.assert_allclose(_shifts._mutual_difference(a, b), np.tensordot(weights, gaps) / weights.sum(), atol=1e-4)
+    expected = np.tensordot(weights, gaps) / weights.sum()
+    np.testing.assert_allclose(_matching._mutual_difference(a, b), expected, atol=1e-4)
 
 
 def test_batch_shift_ignores_a_domain_that_one_batch_lacks(monkeypatch):
-    monkeypatch.setattr(_shifts, "_PROBES_AT_ONCE", 300)
+    monkeypatch.setattr(_matching, "_PROBES_AT_ONCE", 300)
     adata, rng = sw.datasets.simulate(3000, n_genes=5, private_domain=True), np.random.default_rng(0)
     layout = read(adata).layout
     domains = adata.obs["annotation"].cat.codes.to_numpy()[layout.order]

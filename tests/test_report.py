@@ -181,7 +181,7 @@ def test_mixing_tells_a_batch_effect_from_none(result, tmp_path):
     adata, scores = result.copy(), []
     noise = np.random.default_rng(0).normal(size=(600, 5))
     for shift in (0, 50):
-        adata.obsm["X_spectral"] = noise + shift * adata.obs["slice"].cat.codes.to_numpy()[:, None]
+        adata.obsm["X_spectral_integrated"] = noise + shift * adata.obs["slice"].cat.codes.to_numpy()[:, None]
         scores.append(float(re.search(r"mixing is (\S+)", render(adata, tmp_path, overwrite=True).text["mixing"])[1]))
     assert scores[0] > 0.9
     assert scores[1] == 0

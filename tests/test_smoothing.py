@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 import spotweave as sw
 from spotweave.data import Layout, Setup
 from spotweave.graph import diffuse, mean_operator, spatial_graph
-from spotweave.integrate import Integrated, Integration, IntegrationSettings, familiarity
+from spotweave.integrate import Integrated, Integration, IntegrationSettings
 from spotweave.smooth import Smoother, SmoothingSettings, anisotropic_weights
 
 
@@ -77,7 +77,7 @@ def test_tissue_that_training_lacked_is_unfamiliar():
     layout = layout_of(np.random.default_rng(3).random((2000, 2)))
     integration, _ = Integration.fit_transform(stripes(layout, 3, 0.4)[0], layout, IntegrationSettings())
     z, clean = stripes(layout, 4, 0.4, seed=1)
-    known, novel = familiarity(integration.transform(z, layout), integration), clean[:, 3] == 1
+    known, novel = integration.familiarity(integration.transform(z, layout)), clean[:, 3] == 1
     assert np.median(known[novel]) < 0.1
     assert np.median(known[~novel]) == 1
 

@@ -8,7 +8,8 @@ from ._genes import gene_names
 from ._groups import centred_within, crossed
 from ._identity import RowIdentity
 from ._images import library_image
-from ._layout import GOLDEN_RATIO, Layout, spread
+from ._individuals import individual_key
+from ._layout import GOLDEN_RATIO, Layout, group_rows, spread
 from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget
 from ._panels import measured_genes
 from ._sections import check_sections
@@ -40,7 +41,9 @@ __all__ = [
     "crossed",
     "even_ranges",
     "gene_names",
+    "group_rows",
     "in_memory",
+    "individual_key",
     "library_image",
     "main_modality",
     "main_table",

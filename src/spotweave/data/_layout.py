@@ -35,6 +35,8 @@ class Layout:
         False if the user asked for no batch correction, also between these spots and a model's training data.
     edges
         The user's own spatial graph, if any.
+    individuals
+        Codes of the patients or animals, if the data name them.
     graphs
         Graphs that were built on these spots, by their number of neighbours.
     """
@@ -46,6 +48,7 @@ class Layout:
     groups: np.ndarray
     correct_batches: bool = True
     edges: sp.csr_array | None = None
+    individuals: np.ndarray | None = None
     graphs: dict[int, sp.csr_array] = field(default_factory=dict)
 
     @classmethod
@@ -60,6 +63,7 @@ class Layout:
             )
         order = _canonical_order(xy, extents, slices, signature)
         edges = setup.graph(data)
+        individuals = setup.individuals(data)
         return cls(
             order=order,
             xy=xy[order],
@@ -68,6 +72,7 @@ class Layout:
             groups=_renumbered(setup.codes(data, setup.group_key)[order]),
             correct_batches=setup.correct_batches,
             edges=None if edges is None else edges[order][:, order].sorted_indices(),
+            individuals=None if individuals is None else _renumbered(individuals[order]),
         )
 
     @classmethod
@@ -112,12 +117,6 @@ class Layout:
         """Up to ``most`` positions in ``rows``, spread over the tissue, that do not depend on how it is turned."""
         return self.outward(rows)[spread(len(rows), most)]
 
-    def batch_rows(self, most: int) -> list[np.ndarray]:
-        """For each batch, up to ``most`` of its spots, spread evenly over it."""
-        ends = np.bincount(self.batches).cumsum()
-        by_batch = np.split(np.argsort(self.batches, kind="stable"), ends[:-1])
-        return [rows[spread(len(rows), most)] for rows in by_batch]
-
     def sample(self, size: int, tile: int = 256) -> np.ndarray:
         """About ``size`` spots, ascending, as compact tiles spread evenly over all slices; all if there are no more."""
         if len(self) <= size:
@@ -139,6 +138,7 @@ class Layout:
             groups=self.groups[kept],
             correct_batches=self.correct_batches,
             edges=None if self.edges is None else self.edges[kept][:, kept],
+            individuals=None if self.individuals is None else _renumbered(self.individuals[kept]),
         )
 
 
@@ -150,6 +150,13 @@ def spread(n: int, most: int) -> np.ndarray:
     # Without jitter the choice could keep step with a grid, or with slices of equal size.
     jitter = np.arange(most) * GOLDEN_RATIO % 1
     return borders[:-1] + (jitter * np.diff(borders)).astype(int)
+
+
+def group_rows(groups: np.ndarray, most: int) -> list[np.ndarray]:
+    """For each code from 0, up to ``most`` of the rows that have it, ascending and spread evenly."""
+    ends = np.bincount(groups).cumsum()
+    by_group = np.split(np.argsort(groups, kind="stable"), ends[:-1])
+    return [rows[spread(len(rows), most)] for rows in by_group]
 
 
 def _from_corners(coordinates: np.ndarray, slices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from spotweave.messages import option
 
 from ._fields_of_view import SLIDE_KEYS, field_columns, slide_positions_key
+from ._individuals import individual_key
 from ._scale import EXPRESSION_SCALES
 from ._spots import read_codes, read_coordinates, resolve_slice_key, say_once
 from ._tables import Table, main_modality, main_table
@@ -142,6 +144,15 @@ class Setup:
         """Checked codes of a column, from a MuData itself or else from its main modality."""
         holder = data if isinstance(key, str) and key in data.obs else main_table(data, self.modality)
         return read_codes(holder, key)
+
+    def individuals(self, data: Table) -> np.ndarray | None:
+        """Codes of the patients or animals: `group_key`, or else a column that is plainly named for them."""
+        if self.group_key is not None:
+            return self.codes(data, self.group_key)
+        for table in (data, main_table(data, self.modality)):
+            if key := individual_key(table.obs, table.obs.__getitem__):
+                return pd.factorize(table.obs[key])[0]
+        return None
 
     def graph(self, data: Table) -> sp.csr_array | None:
         """The user's own spatial graph, if `graph_key` names one."""

@@ -1,6 +1,9 @@
 """The second stage: removing the differences between batches."""
 
-from ._novelty import familiarity, profile_agreement
-from ._shifts import Integrated, Integration, IntegrationSettings
+from ._integrated import Integrated
+from ._integration import Integration
+from ._novelty import profile_agreement
+from ._settings import IntegrationSettings
+from ._shifts import Shifts
 
-__all__ = ["Integrated", "Integration", "IntegrationSettings", "familiarity", "profile_agreement"]
+__all__ = ["Integrated", "Integration", "IntegrationSettings", "Shifts", "profile_agreement"]

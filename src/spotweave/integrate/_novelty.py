@@ -11,39 +11,54 @@ import numpy as np
 from spotweave.data import Expression, Reference, even_ranges, map_blocks
 from spotweave.graph import diffuse, mean_operator, spatial_graph
 
-from ._shifts import Integrated, Integration, IntegrationSettings
+from ._integrated import Integrated
+from ._matching import batch_probes
+from ._settings import IntegrationSettings
 
 logger = logging.getLogger(__name__)
 
 _BLOCK = 2**11
 _MOST_ANCHORS = 400
 _FEWEST_GENES = 20
+_MUCH_STRANGER = 3
 
 
-def familiarity(new: Integrated, integration: Integration) -> np.ndarray:
+def familiarity(new: Integrated, anchors: np.ndarray, settings: IntegrationSettings) -> np.ndarray:
     """For each new spot, 1 if its surroundings are as near to the anchors as those are to each other, else less.
 
     This is judged on plain averages of the vectors, whose lengths still show how extreme a tissue is.
     """
-    layout = new.layout
-    settings = integration.settings
-    surroundings = diffuse(mean_operator(spatial_graph(layout)), new.vectors, settings.probe_hops)
-    anchors = integration.anchors[:: math.ceil(len(integration.anchors) / _MOST_ANCHORS)]
+    surroundings = diffuse(mean_operator(spatial_graph(new.layout)), new.at(), settings.probe_hops)
+    return (np.maximum(_strangeness(surroundings, anchors, settings), 1) ** -3).astype(np.float32)
+
+
+def hold_strange_parts(
+    new: Integrated, codes: np.ndarray, anchors: np.ndarray, settings: IntegrationSettings
+) -> np.ndarray:
+    """Which new batches hold a part that is much stranger than their rest. ``codes`` gives the batch of each spot."""
+    by_batch = batch_probes(new, codes, settings)
+    ends = np.cumsum([len(probes) for probes in by_batch[:-1]], dtype=int)
+    strangeness = np.split(_strangeness(np.concatenate(by_batch), anchors, settings), ends)
+    usual, strange = np.transpose([np.quantile(values, [0.25, 0.9]) for values in strangeness])
+    return strange > _MUCH_STRANGER * np.maximum(usual, 1)
+
+
+def _strangeness(points: np.ndarray, anchors: np.ndarray, settings: IntegrationSettings) -> np.ndarray:
+    """The squared distance of each point from the anchors, over the most that is usual among those."""
+    anchors = anchors[:: math.ceil(len(anchors) / _MOST_ANCHORS)]
     centre = anchors.mean(0)
     anchors = anchors - centre
     rank = min(settings.novelty_rank, len(anchors) - 1)
 
-    def squared_distances(points: np.ndarray) -> np.ndarray:
-        squares = np.vecdot(anchors, anchors) - 2 * points @ anchors.T
-        return np.partition(squares, rank, axis=1)[:, rank] + np.vecdot(points, points)
-
-    def of_block(rows: slice) -> np.ndarray:
-        return squared_distances(surroundings[rows] - new.shifts[layout.batches[rows]] - centre)
+    def squared_distances(centred: np.ndarray) -> np.ndarray:
+        squares = np.vecdot(anchors, anchors) - 2 * centred @ anchors.T
+        return np.partition(squares, rank, axis=1)[:, rank] + np.vecdot(centred, centred)
 
     usual = settings.novelty_margin**2 * np.quantile(squared_distances(anchors), 0.95) + 1e-12
-    blocks = even_ranges(len(layout), _BLOCK)
-    squares = np.concatenate(list(map_blocks(of_block, blocks, "Comparing with the training tissue", len(blocks))))
-    return (np.maximum(squares / usual, 1) ** -3).astype(np.float32)
+    blocks = even_ranges(len(points), _BLOCK)
+    centred_blocks = (points[rows] - centre for rows in blocks)
+    squares = map_blocks(squared_distances, centred_blocks, "Comparing with the training tissue", len(blocks))
+    return np.concatenate(list(squares)) / usual
 
 
 def profile_agreement(expression: Expression, reference: Reference, settings: IntegrationSettings) -> float:

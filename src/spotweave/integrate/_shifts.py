@@ -1,219 +1,130 @@
-"""Batch correction that respects composition: each batch is shifted by the tissue that it shares with the others."""
+"""One shift for each batch: the part of its gap from the other batches that is no difference in tissue."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy.linalg
+from scipy.special import softmax
 
-from spotweave.data import Layout, even_ranges, map_blocks, spread
-from spotweave.graph import diffuse, mean_operator, spatial_graph, subgraph, with_halo
-from spotweave.messages import progress
+from ._settings import IntegrationSettings
+from ._variation import Variation
 
-_PROBES_AT_ONCE = 1500
-
-
-@dataclass(frozen=True)
-class IntegrationSettings:
-    """The constants of an `Integration`. Distances are in units of the spread of a batch's probes.
-
-    Attributes
-    ----------
-    n_probes
-        The fewest probes of each batch. A few batches get up to twice as many.
-    n_anchors
-        Probes of all batches together, against which each one is matched.
-    probe_hops
-        A probe is the average of the embedding over this many hops.
-    max_rounds, tolerance
-        A batch stops moving after this many steps, or once a step is this short.
-    same_tissue_distance, other_tissue_distance
-        A batch whose mean ends within the first distance of the others' is moved the rest of the way. That move
-        shrinks to nothing at the second.
-    n_mean_spots
-        Spots from which the mean of a batch is taken.
-    novelty_rank, novelty_margin
-        New tissue is unfamiliar where its anchor of this rank is further away than this many times what is usual
-        among the anchors. The nearest few anchors of an anchor share its spots, so they are no fair yardstick.
-    full_agreement
-        New data lose confidence if their genes' overall levels correlate less than this with those in training.
-    """
-
-    n_probes: int = 200
-    n_anchors: int = 1200
-    probe_hops: int = 6
-    max_rounds: int = 20
-    tolerance: float = 0.01
-    same_tissue_distance: float = 0.1
-    other_tissue_distance: float = 0.2
-    n_mean_spots: int = 20_000
-    novelty_rank: int = 4
-    novelty_margin: float = 1.1
-    full_agreement: float = 0.5
+# The values that each of a batch's two factors may have
+_FACTORS = np.append(0, np.geomspace(1e-3, 30, 19))
+_TISSUE_SLACK = 0.02  # Even sections of the same tissue hold its parts in slightly different amounts.
+_N_POOLING_STEPS = 3
+_SPOTS_PER_DRAW = 2  # Neighbours are alike, so a mean is less exact than its number of spots suggests.
 
 
-@dataclass(frozen=True)
-class Integrated:
-    """The vectors of single spots, and what corrects their batches. The two are kept apart to spare a copy.
+class Estimate(NamedTuple):
+    """What `Shifts` makes of some batches.
 
     Attributes
     ----------
-    layout
-        The spots.
-    vectors
-        Before the correction, shape (spots, dimensions).
     shifts
-        What is subtracted from each batch, shape (batches, dimensions).
-    transcripts
-        The counts on which each vector rests, if they are known.
+        Shape (batches, dimensions).
+    same_tissue
+        The probability that a batch holds the same tissues as the centre, in the same amounts.
+    variances
+        The variance of each batch's effect along an axis.
     """
 
-    layout: Layout
-    vectors: np.ndarray
     shifts: np.ndarray
-    transcripts: np.ndarray | None = None
-
-    @classmethod
-    def unchanged(cls, vectors: np.ndarray, layout: Layout) -> Self:
-        """Vectors that are to stay as they are."""
-        return cls(layout, vectors, np.zeros((layout.n_batches, vectors.shape[1]), np.float32))
-
-    def select(self, spots: np.ndarray) -> "Integrated":
-        """Only the given spots, ascending."""
-        transcripts = None if self.transcripts is None else self.transcripts[spots]
-        return Integrated(self.layout.select(spots), self.vectors[spots], self.shifts, transcripts)
-
-    def at(self, rows: np.ndarray | slice = slice(None), origin: np.ndarray | float = 0) -> np.ndarray:
-        """The corrected vectors of some spots, measured from ``origin``."""
-        return self.vectors[rows] - (self.shifts + origin)[self.layout.batches[rows]]
+    same_tissue: np.ndarray
+    variances: np.ndarray
 
 
 @dataclass(frozen=True)
-class Integration:
-    """One shift for each batch, found from mutual nearest neighbours.
+class Shifts:
+    """Tells batch effects from differences in tissue by their direction.
 
-    Each batch is probed by local averages at evenly spread spots. A batch moves by the mean difference between its
-    probes and their soft mutual nearest neighbours in the other batches, until it rests. A domain that one side
-    lacks has no mutual neighbours, so it neither moves the batch nor is pulled onto another domain. If the
-    batch's mean then lies near the others', it holds the same tissue, and is moved the rest of the way.
+    A batch that holds other tissue, or other amounts of it, differs along the directions in which the tissue also
+    varies within slices. A batch effect points anywhere. So along each axis, the gap between a batch and the centre
+    has the variance ``a x spatial variance + b + chance``. The batch's factors ``a`` and ``b`` are weighed by how well
+    they explain its gap, and it is shifted by the share ``b / (a x spatial variance + b)`` along each axis.
 
     Attributes
     ----------
-    anchors
-        Corrected probes of the training tissue, onto which new batches are moved; shape (anchors, dimensions).
-    settings
-        The constants.
+    centre
+        The mean of the training batches, shape (dimensions,).
+    axes
+        Along these, batch effects are expected to be of one size and the tissue's variation is uncorrelated; shape
+        (dimensions, dimensions).
+    spatial_variances, total_variances
+        Within batches, along each axis.
+    prior
+        The probability of each pair of factors before a batch is seen, shape (a, b). Batches of one study are alike, so
+        it is learned from all of them.
     """
 
-    anchors: np.ndarray
-    settings: IntegrationSettings
+    centre: np.ndarray
+    axes: np.ndarray
+    spatial_variances: np.ndarray
+    total_variances: np.ndarray
+    prior: np.ndarray
 
     @classmethod
-    def fit_transform(
-        cls, vectors: np.ndarray, layout: Layout, settings: IntegrationSettings
-    ) -> tuple[Self, Integrated]:
-        """Move the batches of an embedding, shape (spots, dimensions), onto each other."""
-        probes = _Probes.take(vectors, layout, settings)
-        pooled = spread(len(probes.values), settings.n_anchors)
-        pool = probes.values[pooled]
-        pool_batches = probes.batches[pooled]
-
-        def other_batches(batch: int, shifts: np.ndarray) -> np.ndarray:
-            return (pool - shifts[pool_batches])[pool_batches != batch]
-
-        shifts = np.zeros_like(probes.batch_means)
-        if layout.correct_batches and layout.n_batches > 1:
-            shifts = _matching_shifts(probes, other_batches, settings)
-            means = probes.batch_means - shifts
-            shifts += _remaining_shifts(means - means[pool_batches].mean(0), probes, settings)
-            shifts -= shifts[pool_batches].mean(0)
-        anchors = pool - shifts[pool_batches]
-        # The anchors carry the exact mean rather than their sample's, for new batches to be compared with.
-        anchors += ((probes.batch_means - shifts)[pool_batches] - anchors).mean(0)
-        return cls(anchors, settings), Integrated(layout, vectors, shifts)
-
-    def transform(self, vectors: np.ndarray, layout: Layout) -> Integrated:
-        """Move each new batch onto the training tissue."""
-        if not layout.correct_batches:
-            return Integrated.unchanged(vectors, layout)
-        probes = _Probes.take(vectors, layout, self.settings)
-        shifts = _matching_shifts(probes, lambda _batch, _shifts: self.anchors, self.settings)
-        shifts += _remaining_shifts(probes.batch_means - shifts - self.anchors.mean(0), probes, self.settings)
-        return Integrated(layout, vectors, shifts)
-
-
-class _Probes(NamedTuple):
-    """Local averages at evenly spread spots, their batches, their spread within a batch, and the batches' means."""
-
-    values: np.ndarray
-    batches: np.ndarray
-    spread: float
-    batch_means: np.ndarray
+    def centring(cls, centre: np.ndarray) -> Self:
+        """The rule that takes every gap for a batch effect."""
+        prior = np.zeros((len(_FACTORS), len(_FACTORS)))
+        prior[0, -1] = 1
+        return cls(centre, np.eye(len(centre)), np.ones(len(centre)), np.ones(len(centre)), prior)
 
     @classmethod
-    def take(cls, vectors: np.ndarray, layout: Layout, settings: IntegrationSettings) -> "_Probes":
-        n_each = np.clip(settings.n_anchors // layout.n_batches, settings.n_probes, 2 * settings.n_probes)
-        rows = np.concatenate(layout.batch_rows(int(n_each)))
-        values = _local_means(vectors, layout, rows, settings.probe_hops)
-        batches = layout.batches[rows]
-        by_batch = np.split(values, np.bincount(batches).cumsum()[:-1])
-        variance = np.mean([part.var(0).sum() for part in by_batch])
-        means = np.array([vectors[spots].mean(0) for spots in layout.batch_rows(settings.n_mean_spots)])
-        return cls(values, batches, np.sqrt(variance) + 1e-30, means)
+    def fit_transform(cls, batches: Variation, settings: IntegrationSettings) -> tuple[Self, Estimate]:
+        """Learn the rule, and apply it to these batches."""
+        spatial = batches.pooled_spatial
+        noise = batches.pooled_noise
+        variances, directions = np.linalg.eigh(noise)
+        usual = np.median(variances)
+        expected_effects = directions * (usual * (variances / usual) ** settings.noise_power) @ directions.T
+        spatial_variances, axes = scipy.linalg.eigh(spatial, expected_effects)
+        spatial_variances = np.maximum(spatial_variances, 0) + settings.least_tissue
+        total_variances = np.maximum(np.diagonal(axes.T @ (spatial + noise) @ axes), 0)
+
+        none_or_any = np.where(_FACTORS == 0, 1, 1 / len(_FACTORS))
+        prior = np.outer(none_or_any, none_or_any)
+        rule = cls(batches.weights @ batches.means, axes, spatial_variances, total_variances, prior / prior.sum())
+
+        log_likelihoods = rule._log_likelihoods(batches, settings)
+        # The gaps add up to nothing, so they hold one batch less of evidence.
+        share = 1 - 1 / len(batches)
+        prior = rule.prior
+        for _ in range(_N_POOLING_STEPS):
+            prior = share * _posteriors(share * log_likelihoods, prior).mean(0) + (1 - share) * rule.prior
+        rule = replace(rule, prior=prior)
+        return rule, rule.transform(batches, settings)
+
+    def transform(self, batches: Variation, settings: IntegrationSettings) -> Estimate:
+        """Apply the rule to any batches."""
+        posteriors = _posteriors(self._log_likelihoods(batches, settings), self.prior)
+        shares = _FACTORS[:, None] / (_FACTORS[:, None, None] * self.spatial_variances + _FACTORS[:, None] + 1e-30)
+        effects = np.tensordot(posteriors, shares) * self._gaps(batches)
+        shifts = effects @ np.linalg.inv(self.axes)
+        return Estimate(shifts, posteriors[:, 0].sum(1), posteriors.sum(1) @ _FACTORS)
+
+    def _gaps(self, batches: Variation) -> np.ndarray:
+        return (batches.means - self.centre) @ self.axes
+
+    def _log_likelihoods(self, batches: Variation, settings: IntegrationSettings) -> np.ndarray:
+        """Of each batch under each pair of factors, shape (batches, a, b)."""
+        explained = (_FACTORS[:, None, None] + _TISSUE_SLACK) * self.spatial_variances + _FACTORS[:, None]
+        log_likelihoods = np.empty((len(batches), *self.prior.shape))
+        for batch, (gap, size) in enumerate(zip(self._gaps(batches), batches.sizes, strict=True)):
+            variances = explained + self.total_variances * _SPOTS_PER_DRAW / size
+            log_likelihoods[batch] = -0.5 * (gap**2 / variances + np.log(variances)).sum(-1)
+        for_same_tissue = np.interp(self._likeness(batches), settings.likeness_range, (0, settings.likeness_evidence))
+        log_likelihoods[:, 0] += for_same_tissue[:, None]
+        return log_likelihoods
+
+    def _likeness(self, batches: Variation) -> np.ndarray:
+        """The cosine between each batch's spatial covariance and that of all. A part of the tissue has a low one."""
+        spatial = batches.along(self.axes).spatial
+        lengths = np.linalg.norm(spatial, axis=(1, 2)) * np.linalg.norm(self.spatial_variances)
+        return spatial.diagonal(axis1=1, axis2=2) @ self.spatial_variances / (lengths + 1e-30)
 
 
-def _matching_shifts(
-    probes: _Probes, targets: Callable[[int, np.ndarray], np.ndarray], settings: IntegrationSettings
-) -> np.ndarray:
-    """Move each batch in turn towards ``targets(batch, shifts)``, until all rest."""
-    shifts = np.zeros_like(probes.batch_means)
-    by_batch = np.split(probes.values, np.bincount(probes.batches).cumsum()[:-1])
-    moving = np.ones(len(shifts), bool)
-    for _ in progress(range(settings.max_rounds), "Aligning batches"):
-        for batch in np.flatnonzero(moving).tolist():
-            step = _mutual_difference(by_batch[batch] - shifts[batch], targets(batch, shifts))
-            shifts[batch] += step
-            moving[batch] = np.linalg.norm(step) > settings.tolerance * probes.spread
-    return shifts
-
-
-def _remaining_shifts(gaps: np.ndarray, probes: _Probes, settings: IntegrationSettings) -> np.ndarray:
-    """Where a batch holds the same tissue as the rest, the gap between the means is the more exact estimate."""
-    distances = np.linalg.norm(gaps, axis=1, keepdims=True) / probes.spread
-    return gaps * np.interp(distances, (settings.same_tissue_distance, settings.other_tissue_distance), (1, 0))
-
-
-def _local_means(vectors: np.ndarray, layout: Layout, rows: np.ndarray, hops: int) -> np.ndarray:
-    """Some rows of the smoothed embedding, without smoothing the rest."""
-    graph = spatial_graph(layout)
-
-    def smooth_around(block: slice) -> np.ndarray:
-        spots = np.sort(with_halo(graph, rows[block], hops))
-        smoothed = diffuse(mean_operator(subgraph(graph, spots)), vectors[spots], hops)
-        return smoothed[np.searchsorted(spots, rows[block])]
-
-    blocks = even_ranges(len(rows), _PROBES_AT_ONCE)
-    return np.concatenate(list(map_blocks(smooth_around, blocks, "Probing batches", len(blocks))))
-
-
-def _mutual_difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The mean of a_i - b_j, weighted by the product of the softmax over i and the softmax over j of closeness."""
-    centre = b.mean(0)
-    a = a - centre
-    b = b - centre
-    a_squares = np.vecdot(a, a)
-    b_squares = np.vecdot(b, b)
-    distances = (-2 * a) @ b.T
-    distances += a_squares[:, None]
-    distances += b_squares
-    width = max(np.median(distances.min(1)), 0) / 2 + 1e-6 * (a_squares.mean() + b_squares.mean()) + 1e-30
-    distances /= -width
-    kernel = np.exp(np.clip(distances, -25, 0, out=distances), out=distances)
-
-    # The weight of a pair is kernel ** 2 / (its row's sum * its column's sum); only the weights' margins are needed.
-    row_factors = 1 / (kernel @ np.ones_like(b_squares))
-    column_factors = 1 / (np.ones_like(a_squares) @ kernel)
-    np.square(kernel, out=kernel)
-    a_weights = row_factors * (kernel @ column_factors)
-    b_weights = column_factors * (row_factors @ kernel)
-    return (a_weights @ a - b_weights @ b) / a_weights.sum()
+def _posteriors(log_likelihoods: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return softmax(log_likelihoods + np.log(prior), axis=(1, 2))

@@ -153,6 +153,7 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
             data = described.data
             graphs = GraphEntries.build(data, described.layout)
             result = self._result(described)
+            integrated = self._integrated(described) if "integrated_rep" in result.params else None
         embedding = described.embedded.embedding[described.spots]
         gene_vectors = self._gene_vectors_in(data, described.setup)
 
@@ -161,6 +162,8 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         result.write(data, key_added)
         graphs.write(data)
         data.obsm[result.params["use_rep"]] = embedding
+        if integrated is not None:
+            data.obsm[result.params["integrated_rep"]] = integrated
         if gene_vectors is not None:
             main_table(data, described.setup.modality).varm[result.params["use_rep"]] = gene_vectors
 
@@ -182,6 +185,19 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         with threads(self.n_jobs):
             described = self._describe(adata, keys)
         return described.embedded.embedding[described.spots[described.rows(indices)]]
+
+    @explains_habits
+    def get_integrated_representation(
+        self, adata: Container | None = None, *, indices: ArrayLike | None = None, **keys: Any
+    ) -> np.ndarray:
+        """The embedding in which slices mix, for UMAPs and scanpy's neighbours; shape (spots, dimensions).
+
+        It describes each spot before the smoothing, with its batch corrected. The parameters are those of
+        `get_latent_representation`.
+        """
+        with threads(self.n_jobs):
+            described = self._describe(adata, keys)
+            return self._integrated(described)[described.rows(indices)]
 
     @explains_habits
     def get_normalized_expression(
@@ -363,6 +379,9 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
     def _transform(self, data: Table, setup: Setup, tissue: Tissue) -> Described:
         return Described(data, setup, tissue, self._trained.transform(tissue), tissue.layout.rank)
 
+    def _integrated(self, described: Described) -> np.ndarray:
+        return self._trained.spatial.integration.mixed(described.embedded.unsmoothed)[described.spots]
+
     def _result(self, described: Described) -> Result:
         fit = self._trained
         partition = fit.require_division().partition
@@ -371,6 +390,9 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         params |= self.options | asdict(partition.request)
         params["model"] = type(self).__name__.lower()
         params["use_rep"] = self._embedding_key_in(described.data)
+        # A single new slice is to be laid beside the several of training.
+        if max(described.tissue.layout.n_batches, len(fit.training.shifts)) > 1:
+            params["integrated_rep"] = f"{params['use_rep']}_integrated"
         params["view_weights"] = self.get_view_weights().to_dict()
         if partition.request.method == "search":
             params["hops"] = partition.request.smoothing * fit.spatial.smoother.hops

@@ -7,9 +7,9 @@ from threadpoolctl import threadpool_limits
 
 from spotweave.data import spread
 from spotweave.graph import communities, nearest_neighbors, neighbor_graph
+from spotweave.mixture import merge_down, moments, one_hot
 
 from ._classifier import Classifier
-from ._mixture import merge_down, moments, one_hot
 from ._tissue import Domains, EmbeddedTissue
 
 _SAMPLE = 50_000

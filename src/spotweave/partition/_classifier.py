@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from spotweave.data import even_ranges
-
-from ._mixture import Moments, log_densities, posteriors
+from spotweave.mixture import Moments, log_densities, posteriors
 
 _BLOCK = 2**12
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from spotweave.data import spread
+from spotweave.mixture import fit_mixtures, kmeans_starts, log_densities, merge_down, moments, one_hot, posteriors
 
 from ._classifier import Classifier
-from ._mixture import fit_mixtures, kmeans_starts, log_densities, merge_down, moments, one_hot, posteriors
 from ._tissue import EmbeddedTissue
 
 

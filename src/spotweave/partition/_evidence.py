@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from spotweave.data import spread
+from spotweave.mixture import softmax_rows
 
-from ._mixture import softmax_rows
 from ._settings import RefinementSettings
 from ._spots import Spots, Totals
 

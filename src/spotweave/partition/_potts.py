@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ._mixture import softmax_rows
+from spotweave.mixture import softmax_rows
+
 from ._settings import RefinementSettings
 from ._spots import Spots
 

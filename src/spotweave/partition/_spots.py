@@ -10,9 +10,9 @@ import scipy.sparse as sp
 
 from spotweave.data import Layout
 from spotweave.graph import local_graph, mean_operator
+from spotweave.mixture import fit_mixtures, kmeans_starts, moments
 
 from ._classifier import Classifier
-from ._mixture import fit_mixtures, kmeans_starts, moments
 from ._settings import RefinementSettings
 from ._tissue import EmbeddedTissue
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from spotweave.data import Reference, Tissue
 from spotweave.embed import View
-from spotweave.integrate import Integrated, familiarity, profile_agreement
+from spotweave.integrate import Integrated, profile_agreement
 from spotweave.partition import Domains, EmbeddedTissue, Partition, Request
 from spotweave.smooth import Smoothed
 
@@ -22,6 +22,7 @@ class TrainingSpots:
     fingerprint: str
     vectors: np.ndarray
     shifts: np.ndarray
+    spot_shifts: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Fit(Generic[EncoderType]):
 
         transcripts = _transcripts(tissue, views)
         spatial, integrated, smoothed = Spatial.fit_transform(_joined(parts), tissue.layout, settings, transcripts)
-        training = TrainingSpots(tissue.fingerprint, integrated.vectors, integrated.shifts)
+        training = TrainingSpots(tissue.fingerprint, integrated.vectors, integrated.shifts, integrated.spot_shifts)
         fit = cls(references, encoded.encoder, views, spatial, None, training, settings, encoded.history)
         return fit, fit._embedded(integrated, smoothed)
 
@@ -98,7 +99,8 @@ class Fit(Generic[EncoderType]):
     def transform(self, tissue: Tissue) -> EmbeddedTissue:
         """Embed, integrate and smooth any spots."""
         if self.was_trained_on(tissue):
-            integrated = Integrated(tissue.layout, self.training.vectors, self.training.shifts)
+            training = self.training
+            integrated = Integrated(tissue.layout, training.vectors, training.shifts, training.spot_shifts)
         else:
             views = zip(self.views, tissue.views.values(), strict=True)
             parts = [self.encoder.transform(tissue)]
@@ -157,7 +159,7 @@ class Fit(Generic[EncoderType]):
         domains = self.labelled(tissue, embedded)
         if tissue.fingerprint == self.require_division().fingerprint:
             return domains
-        known = familiarity(embedded.unsmoothed, self.spatial.integration)
+        known = self.spatial.integration.familiarity(embedded.unsmoothed)
         known *= profile_agreement(tissue.expression, self.references[0], self.spatial.integration.settings)
         return replace(domains, confidence=domains.confidence * known)
 
@@ -169,7 +171,8 @@ class Fit(Generic[EncoderType]):
         layout = integrated.layout
         latent, views = np.hsplit(integrated.vectors, [self._n_latent])
         uncorrected = [view.projection.integration is None for view in self.views for _ in range(view.n_dimensions)]
-        views = views - (integrated.shifts[:, self._n_latent :] * np.array(uncorrected, bool))[layout.batches]
+        if self.views:
+            views = np.where(uncorrected, integrated.at()[:, self._n_latent :], views)
         embedding = self.encoder.embedding(latent, views, smoothed.embedding, layout)
         return EmbeddedTissue(integrated, smoothed, embedding)
 

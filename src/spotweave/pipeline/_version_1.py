@@ -9,9 +9,10 @@ from dataclasses import asdict
 
 import numpy as np
 
+from spotweave.integrate import Integration, IntegrationSettings, Shifts
 from spotweave.partition import RefinementSettings
 
-from ._fields import Fields
+from ._fields import Fields, pack
 
 # Version 1 stored no constants. These are the ones that it had, whatever later versions make their defaults.
 _PROJECTION = {
@@ -24,19 +25,6 @@ _PROJECTION = {
     "sample_entries": 2**23,
     "min_sample_spots": 8_000,
     "max_sample_spots": 60_000,
-}
-_INTEGRATION = {
-    "n_probes": 200,
-    "n_anchors": 1200,
-    "probe_hops": 6,
-    "max_rounds": 20,
-    "tolerance": 0.01,
-    "same_tissue_distance": 0.1,
-    "other_tissue_distance": 0.2,
-    "n_mean_spots": 20_000,
-    "novelty_rank": 4,
-    "novelty_margin": 1.1,
-    "full_agreement": 0.5,
 }
 _SMOOTHING = {
     "n_dimensions": 15,
@@ -74,6 +62,8 @@ _ENSEMBLE = {
     "best_vote": 0.4,
     "temperature": 7.0,
 }
+# Version 1 matched every batch by its mutual nearest neighbours, unless that was close to matching the means.
+_INTEGRATION = IntegrationSettings(always_match=True, n_probes=400)
 # Version 1 had no refinement. Its saved domains stay as they are, and new ones are found as in any other model.
 _REFINEMENT = asdict(RefinementSettings())
 
@@ -100,7 +90,7 @@ def migrate(header: Fields, state: Fields) -> tuple[Fields, Fields]:
         "encoder": _ENCODERS[header["model"]](state["fitted"], options),
         "views": {index: view | {"projection": _projection(view)} for index, view in state["views"].items()},
         "spatial": {
-            "integration": {"anchors": smoother["anchors"], "settings": _INTEGRATION},
+            "integration": _integration(smoother["anchors"]),
             "smoother": smoother | {"attenuation": None, "settings": _SMOOTHING},
         },
         "division": _division(state["domains"], header["domain_params"]),
@@ -108,10 +98,11 @@ def migrate(header: Fields, state: Fields) -> tuple[Fields, Fields]:
             "fingerprint": header["fingerprint"],
             "vectors": np.hstack([state["latent"], state["view_features"]]),
             "shifts": smoother["shifts"],
+            "spot_shifts": None,
         },
         "settings": {
             "projection": _PROJECTION,
-            "integration": _INTEGRATION,
+            "integration": pack(_INTEGRATION),
             "smoothing": _SMOOTHING,
             "ensemble": _ENSEMBLE,
             "refinement": _REFINEMENT,
@@ -142,7 +133,11 @@ def _projection(holder: Fields) -> Fields | None:
     if "projection" not in holder:
         return None
     projection = holder["projection"]
-    return projection | {"offsets": None, "integration": {"anchors": projection["anchors"], "settings": _INTEGRATION}}
+    return projection | {"offsets": None, "integration": _integration(projection["anchors"])}
+
+
+def _integration(anchors: np.ndarray) -> Fields:
+    return pack(Integration(Shifts.centring(anchors.mean(0)), None, anchors, _INTEGRATION))
 
 
 def _spectral(fitted: Fields, options: Fields) -> Fields:

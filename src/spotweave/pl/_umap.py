@@ -98,7 +98,8 @@ def integration(
 ) -> Axes | list[Axes]:
     """Draw the UMAP of the embedding by slice and by domain: slices should mix, and domains stay apart.
 
-    :func:`spotweave.tl.trajectory` runs first unless its UMAP for these labels is stored.
+    The embedding is the integrated one, and its UMAP is not stored. For labels that have none,
+    :func:`spotweave.tl.trajectory` runs first unless its UMAP is stored.
 
     Parameters
     ----------
@@ -125,15 +126,26 @@ def integration(
     if column is None:
         raise ValueError(f"There is only one slice. Name a column of slices or batches with {option('slice_key')}.")
     slices = read_column(table, column)
-    paga = labels.stored("paga") or {}
-    if not paga.get("has_umap"):
-        tl.trajectory(table, key, use_rep=paga.get("use_rep"))
+    layout = _integrated_umap(labels)
     axes = make_panels(2, ax, size=(4.2, 4))
-    _draw_umap(axes[0], table.obsm[f"X_umap_{key}"], slices, read_colors(table, column), column)
-    _draw_umap(axes[1], table.obsm[f"X_umap_{key}"], labels.values, labels.colors(), key)
+    _draw_umap(axes[0], layout, slices, read_colors(table, column), column)
+    _draw_umap(axes[1], layout, labels.values, labels.colors(), key)
     if ax is None:
         make_room(axes)
     return finish(axes, save)
+
+
+def _integrated_umap(labels: Labels) -> np.ndarray:
+    table = labels.table
+    use_rep = labels.params.get("integrated_rep")
+    paga = labels.stored("paga") or {}
+    if use_rep in table.obsm:
+        # A copy, so that the user's own trajectory stays that of the smoothed embedding.
+        table = AnnData(obs=pd.DataFrame({labels.key: labels.values}, table.obs_names), obsm={"X": table.obsm[use_rep]})
+        tl.trajectory(table, labels.key, use_rep="X")
+    elif not paga.get("has_umap"):
+        tl.trajectory(table, labels.key, use_rep=paga.get("use_rep"))
+    return table.obsm[f"X_umap_{labels.key}"]
 
 
 def _draw_umap(ax: Axes, layout: np.ndarray, values: pd.Categorical, colors: Mapping[str, str], title: str) -> None:

@@ -210,7 +210,7 @@ class Sections:
 
     def mixing(self) -> Content | None:
         """How well the slices mix in the embedding, beside the same spots with their slices shuffled."""
-        use_rep = self.labels.params.get("use_rep", "")
+        use_rep = self.labels.params.get("integrated_rep") or self.labels.params.get("use_rep", "")
         if len(self.slices.categories) < 2 or use_rep not in self.adata.obsm:
             return None
         embedding = np.asarray(self.adata.obsm[use_rep])

@@ -3,7 +3,7 @@
 import logging
 import math
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -34,9 +34,16 @@ class Counts(NamedTuple):
     factors: np.ndarray
 
     @classmethod
-    def read(cls, settings: Recorded, layer: str | None, modality: str | None, scale: str | None) -> Self:
+    def read(
+        cls,
+        settings: Recorded,
+        layer: str | None,
+        modality: str | None,
+        scale: str | None,
+        slice_key: str | Literal[False] | None,
+    ) -> Self:
         """Find the counts in the given layer or the recorded one, or say why there are none."""
-        expression = settings.expression(layer, modality, scale)
+        expression = settings.expression(layer, modality, scale, slice_key=slice_key)
         if len(expression.empty) != settings.table.n_obs:
             raise ValueError("This modality does not hold all the MuData's spots. Keep the spots that all share.")
         filled = np.flatnonzero(~expression.empty)

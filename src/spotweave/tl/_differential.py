@@ -114,7 +114,7 @@ def differential_expression(
     study = Design.read(labels, sample_key, condition_key, design, reference)
     is_usable, notes = _usable_units(labels, study, min_spots)
     with threads(n_jobs):
-        bulk = summed(labels, study.units, Counts.read(labels, layer, modality, expression), slice_key)
+        bulk = summed(labels, study.units, Counts.read(labels, layer, modality, expression, slice_key), slice_key)
 
     n_processes = (os.cpu_count() or 1) if n_jobs == -1 else n_jobs or 1
     tables = []

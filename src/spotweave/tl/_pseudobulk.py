@@ -77,7 +77,7 @@ def pseudobulk(
         labels.table, sample_key or find_sample_key(labels.table) or labels.slice_key(slice_key), condition_key
     )
     with threads(n_jobs):
-        bulk = summed(labels, units, Counts.read(labels, layer, modality, expression), slice_key)
+        bulk = summed(labels, units, Counts.read(labels, layer, modality, expression, slice_key), slice_key)
     rows = bulk.obs
     columns = spot_columns(labels.table)
     carried = {name: units.values(column) for name, column in columns.items() if units.divided_by(column).empty}

@@ -79,7 +79,7 @@ class Restriction:
 
         params = parts.params | {"restrict_to": {"key": self.key, "domains": self.chosen}}
         # The parts' embedding covers only their spots, so later analyses use the embedding of all.
-        params["use_rep"] = self.whole.params.get("use_rep")
+        params |= {key: self.whole.params.get(key) for key in ("use_rep", "integrated_rep")}
         labels = pd.Categorical.from_codes(codes, names)
         return Result(labels, probabilities, confidence, params, parts.scores)
 

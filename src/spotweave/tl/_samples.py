@@ -1,23 +1,17 @@
 """Which spots share a slice, and which slices share an animal or a patient."""
 
 import logging
-import re
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from spotweave.data import Container, Table, resolve_table
+from spotweave.data import Container, Table, individual_key, resolve_table
 from spotweave.messages import option
 from spotweave.result import Recorded, read_column
 
 logger = logging.getLogger(__name__)
-
-# "sample", "specimen" and "replicate" are not here, because they as often name one section of an animal.
-_INDIVIDUAL = re.compile(
-    r"(animal|donor|embryo|individual|mouse|participant|patient|rat|subject)([-_. ]?(id|name|no|number))?",
-    re.IGNORECASE,
-)
 
 
 def find_sample_key(data: Container, *, table_key: str | None = None) -> str | None:
@@ -38,11 +32,7 @@ def find_sample_key(data: Container, *, table_key: str | None = None) -> str | N
     Its name. ``None`` if there is no such column, if it has gaps, or if two such columns group the spots differently.
     """
     table = resolve_table(data, table_key)
-    keys = [key for key in spot_columns(table) if _INDIVIDUAL.fullmatch(str(key))]
-    groupings = [pd.factorize(read_column(table, key))[0] for key in keys]
-    if keys and all((codes >= 0).all() and np.array_equal(codes, groupings[0]) for codes in groupings):
-        return keys[0]
-    return None
+    return individual_key(spot_columns(table), partial(read_column, table))
 
 
 def independent_samples(settings: Recorded, sample_key: str | None, condition_key: str) -> str:
