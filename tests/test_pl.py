@@ -190,12 +190,15 @@ def test_composition_draws_the_tables(adata):
     np.testing.assert_allclose([float(text.get_text()) for text in test.texts], result.test["pval_adj"], rtol=0.05)
 
 
-def test_integration_and_trajectory_share_one_umap(adata):
+def test_integration_mixes_the_slices_and_trajectory_keeps_its_own_umap(adata):
     states = random.getstate(), pickle.dumps(np.random.get_bit_generator().state)
     axes = [*sw.pl.integration(adata), *sw.pl.trajectory(adata)]
     assert (random.getstate(), pickle.dumps(np.random.get_bit_generator().state)) == states
-    for ax in axes[:3]:
-        np.testing.assert_allclose(np.sort(ax.collections[0].get_offsets(), 0), np.sort(adata.obsm["X_umap"], 0))
+    by_slice, by_domain, smoothed = (np.asarray(ax.collections[0].get_offsets()) for ax in axes[:3])
+    np.testing.assert_array_equal(by_slice, by_domain)
+    np.testing.assert_allclose(np.sort(smoothed, 0), np.sort(adata.obsm["X_umap"], 0))
+    slices = np.unique(axes[0].collections[0].get_facecolors(), axis=0, return_inverse=True)[1]
+    assert sw.metrics.ilisi(by_slice, slices) > 0.75 * adata.obs["slice"].nunique()
     assert [text.get_text() for text in axes[0].get_legend().texts] == list(adata.obs["slice"].cat.categories)
     assert [text.get_text() for text in axes[3].texts] == list("0123")
 

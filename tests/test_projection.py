@@ -23,7 +23,7 @@ def fit(tissue, *sizes, **settings):
 
 
 def literal(adata, layout, n_genes, scaled):
-    """The chosen genes, their corrected and weighted values, and the principal axes within batches; all dense."""
+    """The chosen genes, their corrected and weighted values, and the principal axes; all dense."""
     counts = adata.X.toarray()[layout.order].astype(float)
     totals = counts.sum(1, keepdims=True)
     sizes = totals / np.median(totals)
@@ -49,7 +49,9 @@ def literal(adata, layout, n_genes, scaled):
         x -= (poisson.pmf(possible, sizes * rates) * np.minimum(np.log1p(possible / sizes), ceilings)).sum(0)
         say = np.sqrt(np.minimum(sizes / batch_means(sizes)[layout.batches], 1))
     x = (x * signal**0.1 / spreads)[:, genes]
-    return genes, x, np.linalg.svd(say * (x - batch_means(x)[layout.batches]), False)[2].T
+    gaps = batch_means(x)[layout.batches] - x.mean(0)
+    widest = np.linalg.svd(gaps, False)[2][:2]
+    return genes, x, np.linalg.svd(say * (x - x.mean(0) - gaps + gaps @ widest.T @ widest), False)[2].T
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +72,7 @@ def test_projection_equals_the_dense_formulas(adata, batch_key, scaled, monkeypa
     if scaled:
         adata.X.data = np.random.default_rng(0).standard_t(3, adata.X.nnz).astype(np.float32) + adata.X.data / 4
     tissue = read(adata, batch_key=batch_key)
-    projection, z = fit(tissue, 4, 20)
+    projection, z = fit(tissue, 4, 20, n_batch_axes=2)
     genes, x, axes = literal(adata, tissue.layout, 20, scaled)
     np.testing.assert_array_equal(projection.genes, genes)
     np.testing.assert_allclose(np.abs(projection.axes.T @ axes[:, :4]), np.eye(4), atol=2e-3)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from spotweave.data import Expression, Layout, even_ranges, normalize
 from spotweave.graph import spatial_graph, subgraph
-from spotweave.integrate import Integration, IntegrationSettings
+from spotweave.integrate import Integration, IntegrationSettings, find_pieces
 
 from ._axes import leading_axes
 from ._batched import BatchedMatrix
@@ -38,6 +38,9 @@ class ProjectionSettings:
         chance covariances would make noise look spatial.
     correct_depth
         Whether to subtract the `DepthOffsets`, and to give shallow spots less say in the axes.
+    n_batch_axes
+        The axes also describe the gaps between batches, along up to this many directions. A gap in a direction in
+        which no tissue varies is the evidence of a batch effect, and one between small cores may be their tissue.
     sample_entries, min_sample_spots, max_sample_spots
         The map is fitted on a sample with about this many non-zero entries, within these numbers of spots.
     """
@@ -48,6 +51,7 @@ class ProjectionSettings:
     signal_power: float = 0.1
     signal_errors: float = 3.0
     correct_depth: bool = True
+    n_batch_axes: int = 4
     sample_entries: int = 2**23
     min_sample_spots: int = 8_000
     max_sample_spots: int = 60_000
@@ -57,8 +61,8 @@ class ProjectionSettings:
 class Projection:
     """Principal components of the spatially variable genes, which are clipped and standardised within batches.
 
-    The axes describe the variation within batches. The components still hold each batch's offset, unless the
-    projection has an `integration` of its own.
+    The axes describe the variation within batches, and the largest gaps between them. The components still hold each
+    batch's offset, unless the projection has an `integration` of its own.
 
     Attributes
     ----------
@@ -90,8 +94,7 @@ class Projection:
         cls, expression: Expression, layout: Layout, settings: ProjectionSettings
     ) -> tuple[Self, np.ndarray]:
         """Learn the map on tiles spread over the tissue; also returns the components of every spot."""
-        rows = _sample_by_batch(expression, layout, settings)
-        _, batch_sizes = np.unique(layout.batches[rows], return_counts=True)
+        rows, batch_sizes = _sample_by_batch(expression, layout, settings)
         sample = BatchedMatrix(expression.normalized(layout.order[rows]), batch_sizes)
 
         means, deviations = sample.moments()
@@ -113,7 +116,7 @@ class Projection:
         else:
             offsets = None
             residuals = Residuals.within_batches(sample, scales)
-        axes = leading_axes(residuals, settings.n_components)
+        axes = leading_axes(residuals.with_gaps(batch_sizes, settings.n_batch_axes), settings.n_components)
 
         overall_means = np.average(residuals.profiles[: len(batch_sizes)], 0, batch_sizes).astype(np.float32) * scales
         projection = cls(genes, floors[genes], ceilings[genes], scales, axes, overall_means, offsets)
@@ -195,10 +198,14 @@ def _by_panel(
     return result
 
 
-def _sample_by_batch(expression: Expression, layout: Layout, settings: ProjectionSettings) -> np.ndarray:
+def _sample_by_batch(
+    expression: Expression, layout: Layout, settings: ProjectionSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of a sample, sorted by batch, and their number in each. Each piece of a slice may be a batch."""
     affordable = settings.sample_entries * len(layout) / expression.n_detected.sum()
     rows = layout.sample(int(np.clip(affordable, settings.min_sample_spots, settings.max_sample_spots)))
-    return rows[np.argsort(layout.batches[rows], kind="stable")]
+    batches = find_pieces(layout).codes[rows]
+    return rows[np.argsort(batches, kind="stable")], np.unique(batches, return_counts=True)[1]
 
 
 def _choose_genes(

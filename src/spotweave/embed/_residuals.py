@@ -1,6 +1,6 @@
 """The matrix whose principal axes a projection uses. It is never dense as a whole, unless it is small."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -55,6 +55,15 @@ class Residuals:
         mean_depths = plain.covariates @ (depths @ plain.covariates / sample.sizes)
         weights = np.sqrt(np.minimum(depths / (mean_depths + 1e-30), 1), dtype=np.float32)
         return cls(sample.values, covariates, np.vstack([means, offsets.table]), weights, scales)
+
+    def with_gaps(self, sizes: np.ndarray, n_directions: int) -> Self:
+        """The same, but the batches, of these sizes, keep their gaps along the few directions that part them most."""
+        means = self.profiles[: len(sizes)]
+        gaps = (means - np.average(means, 0, sizes)) * self.scales
+        directions = np.linalg.svd(gaps * np.sqrt(sizes)[:, None], full_matrices=False).Vh[:n_directions]
+        profiles = self.profiles.copy()
+        profiles[: len(sizes)] -= gaps @ directions.T @ directions / self.scales
+        return replace(self, profiles=profiles)
 
     def dense(self, rows: slice) -> np.ndarray:
         """Some rows, shape (rows, genes)."""

@@ -1,6 +1,6 @@
 """What the integration makes of some spots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ class Integrated:
     Attributes
     ----------
     layout
-        The spots.
+        The spots. Sections that lie side by side on a slide are batches here.
     vectors
         Before the correction, shape (spots, dimensions).
     shifts
@@ -36,6 +36,14 @@ class Integrated:
     def unchanged(cls, vectors: np.ndarray, layout: Layout) -> Self:
         """Vectors that are to stay as they are."""
         return cls(layout, vectors, np.zeros((layout.n_batches, vectors.shape[1]), np.float32))
+
+    def shifted(self, steps: np.ndarray) -> Self:
+        """With more subtracted from each batch, shape (batches, dimensions)."""
+        return replace(self, shifts=self.shifts + steps.astype(np.float32))
+
+    def moved(self, steps: np.ndarray) -> Self:
+        """With a vector added to each spot, shape (spots, dimensions)."""
+        return replace(self, spot_shifts=-steps if self.spot_shifts is None else self.spot_shifts - steps)
 
     def select(self, spots: np.ndarray) -> "Integrated":
         """Only the given spots, ascending."""

@@ -36,16 +36,15 @@ def local_means(spots: Integrated, rows: np.ndarray, hops: int) -> np.ndarray:
     return np.concatenate(list(map_blocks(smooth_around, blocks, "Probing batches", len(blocks))))
 
 
-def batch_probes(spots: Integrated, codes: np.ndarray, settings: IntegrationSettings) -> list[np.ndarray]:
-    """For each batch, the `local_means` at evenly spread spots. ``codes`` gives the batch of each spot."""
-    samples = group_rows(codes, settings.n_probes)
+def batch_probes(spots: Integrated, settings: IntegrationSettings) -> list[np.ndarray]:
+    """For each batch, the `local_means` at evenly spread spots."""
+    samples = group_rows(spots.layout.batches, settings.n_probes)
     probes = local_means(spots, np.concatenate(samples), settings.probe_hops)
     return np.split(probes, np.cumsum([len(rows) for rows in samples[:-1]], dtype=int))
 
 
 def matching_steps(
     spots: Integrated,
-    codes: np.ndarray,
     batches: Variation,
     estimate: Estimate,
     anchors: np.ndarray | None,
@@ -56,8 +55,8 @@ def matching_steps(
 
     Parameters
     ----------
-    spots, codes, batches
-        The spots, which have been shifted by the ``estimate``; the batch of each; and the batches' variation.
+    spots, batches
+        The spots, which have been shifted by the ``estimate``, and their batches' variation.
     anchors
         The tissue to match. None matches each batch with the others.
     must_match
@@ -70,7 +69,7 @@ def matching_steps(
     if not np.any(may_match | must_match):
         return steps
 
-    by_batch = batch_probes(spots, codes, settings)
+    by_batch = batch_probes(spots, settings)
     probes = np.concatenate(by_batch)
     probe_batches = np.repeat(np.arange(len(by_batch)), [len(part) for part in by_batch])
     pooled = spread(len(probes), settings.n_anchors)

@@ -32,11 +32,9 @@ def familiarity(new: Integrated, anchors: np.ndarray, settings: IntegrationSetti
     return (np.maximum(_strangeness(surroundings, anchors, settings), 1) ** -3).astype(np.float32)
 
 
-def hold_strange_parts(
-    new: Integrated, codes: np.ndarray, anchors: np.ndarray, settings: IntegrationSettings
-) -> np.ndarray:
-    """Which new batches hold a part that is much stranger than their rest. ``codes`` gives the batch of each spot."""
-    by_batch = batch_probes(new, codes, settings)
+def hold_strange_parts(new: Integrated, anchors: np.ndarray, settings: IntegrationSettings) -> np.ndarray:
+    """Which new batches hold a part that is much stranger than their rest."""
+    by_batch = batch_probes(new, settings)
     ends = np.cumsum([len(probes) for probes in by_batch[:-1]], dtype=int)
     strangeness = np.split(_strangeness(np.concatenate(by_batch), anchors, settings), ends)
     usual, strange = np.transpose([np.quantile(values, [0.25, 0.9]) for values in strangeness])

@@ -1,6 +1,6 @@
-"""Separate pieces of tissue on one slide, and whether they are sections with a batch effect between them."""
+"""Separate pieces of tissue on one slide, found from the positions alone."""
 
-import logging
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,77 +8,52 @@ from scipy import ndimage
 
 from spotweave.data import Layout, spread
 from spotweave.graph import spatial_graph
-from spotweave.messages import option
-
-from ._settings import IntegrationSettings
-from ._shifts import Shifts
-from ._variation import Variation
-
-logger = logging.getLogger(__name__)
 
 _PIXEL = 1.8  # In lengths of an edge of the graph. Hardly any pixel of this size is empty within a tissue.
 _MOST_PIXELS = 400  # Along a side
 _NECK = 0.4  # Pieces may touch, where the tissue is under this share as wide as at its widest.
+_FEWEST_SPOTS = 200
+_LEAST_SHARE = 0.02  # Of the slice
 
 
-def sections(vectors: np.ndarray, layout: Layout, settings: IntegrationSettings) -> np.ndarray:
-    """The batch of each spot, after parting the pieces of a slice that show a batch effect.
+class Pieces(NamedTuple):
+    """The batches, parted into pieces. A batch of several slices has as many as the slice with the most.
 
-    Pieces of other tissue differ too, so they are parted only if each holds the same variety of tissue as the rest.
+    Attributes
+    ----------
+    codes
+        The piece of each spot, from 0.
+    rivals
+        Near a place where two pieces touch, and may overlap, the other of the two. Elsewhere the spot's own.
     """
-    pieces = _pieces(layout, settings)
-    if pieces is None:
-        return layout.batches
-    codes, pairs = pd.factorize(pieces.astype(np.int64) * layout.n_batches + layout.batches)
-    batch_of_piece = pairs % layout.n_batches
-    variation = Variation.of(vectors, layout, codes, settings.batch_spots)
-    is_section = np.zeros(len(pairs), bool)
-    for batch in np.flatnonzero(np.bincount(batch_of_piece) > 1):
-        own = np.flatnonzero(batch_of_piece == batch)
-        is_section[own] = _are_sections(variation.select(own), settings)
-    if not is_section.any():
-        return layout.batches
-    logger.warning(
-        "%d separate pieces hold the same tissue with a batch effect between them, which is corrected. "
-        "Pass %s to correct nothing.",
-        is_section.sum(),
-        option("batch_key", False),
-    )
-    return pd.factorize(np.where(is_section[codes], layout.n_batches + codes, layout.batches))[0]
+
+    codes: np.ndarray
+    rivals: np.ndarray
 
 
-def _are_sections(pieces: Variation, settings: IntegrationSettings) -> np.ndarray:
-    """Which pieces vary as the others do, if a batch effect lies between those."""
-    whitening = np.linalg.inv(np.linalg.cholesky(pieces.pooled_noise)).T
-    spatial = pieces.along(whitening).spatial.reshape(len(pieces), -1)
-    others = spatial.sum(0) - spatial
-    lengths = np.linalg.norm(spatial, axis=1) * np.linalg.norm(others, axis=1)
-    is_alike = np.vecdot(spatial, others) > settings.least_piece_likeness * lengths
-    if is_alike.sum() < 2:
-        return np.zeros(len(pieces), bool)
-    shifts = Shifts.fit_transform(pieces.select(is_alike), settings)[1].shifts
-    return is_alike & ((shifts @ whitening).var(0, ddof=1).sum() > settings.least_piece_shift)
-
-
-def _pieces(layout: Layout, settings: IntegrationSettings) -> np.ndarray | None:
-    """The number of each spot's piece within its slice; None if every slice is one piece."""
-    graph = spatial_graph(layout)
-    pieces = np.zeros(len(layout), np.int32)
-    for rows in layout.slice_rows:
-        n_spots = rows.stop - rows.start
-        if n_spots < 2 * settings.least_piece_spots:
-            continue
-        sources, targets = graph[rows.start + spread(n_spots, 200)].nonzero()
-        sources = rows.start + spread(n_spots, 200)[sources]
+def find_pieces(layout: Layout) -> Pieces:
+    """The pieces of all slices; just the batches if each slice is one piece, or no correction is wanted."""
+    large = [rows for rows in layout.slice_rows if rows.stop - rows.start >= 2 * _FEWEST_SPOTS]
+    numbers = np.zeros((2, len(layout)), np.int32)
+    for rows in large if layout.correct_batches else []:
+        sample = rows.start + spread(rows.stop - rows.start, _FEWEST_SPOTS)
+        sources, targets = spatial_graph(layout)[sample].nonzero()
         if len(sources):
-            spacing = np.median(np.linalg.norm(layout.xy[sources] - layout.xy[targets], axis=1))
-            fewest = max(settings.least_piece_spots, settings.least_piece_share * n_spots)
-            pieces[rows] = _pieces_of_slice(layout.xy[rows, :2], spacing, fewest)
-    return pieces if pieces.any() else None
+            spacing = np.median(np.linalg.norm(layout.xy[sample[sources]] - layout.xy[targets], axis=1))
+            numbers[:, rows] = _pieces_of_slice(layout.xy[rows, :2], spacing)
+    if not numbers[0].any():
+        return Pieces(layout.batches, layout.batches)
+    own, rivals = numbers.astype(np.int64) * layout.n_batches + layout.batches
+    codes, known = pd.factorize(own)
+    rivals = pd.Index(known).get_indexer(rivals)
+    return Pieces(codes.astype(np.int32), np.where(rivals < 0, codes, rivals).astype(np.int32))
 
 
-def _pieces_of_slice(xy: np.ndarray, spacing: float, fewest: float) -> np.ndarray:
-    """Draw the tissue as a picture, and give each spot to the nearest of its wide parts. Crumbs go to the largest."""
+def _pieces_of_slice(xy: np.ndarray, spacing: float) -> np.ndarray:
+    """Draw the tissue as a picture, and give each spot to the nearest of its wide parts. Crumbs go to the largest.
+
+    Returns each spot's piece and its rival, shape (2, spots).
+    """
     pixel = max(_PIXEL * spacing, xy.max() / _MOST_PIXELS, 1e-30)
     places = tuple((xy / pixel).astype(np.int32).T + 1)
     tissue = np.zeros([axis.max() + 2 for axis in places], bool)
@@ -91,8 +66,29 @@ def _pieces_of_slice(xy: np.ndarray, spacing: float, fewest: float) -> np.ndarra
     np.maximum.at(deepest, islands, depths)
     cores, n_cores = ndimage.label(depths > _NECK * deepest[islands])
     if n_cores == 1:
-        return np.zeros(len(xy), np.int32)
-    nearest = ndimage.distance_transform_edt(cores == 0, return_distances=False, return_indices=True)
-    pieces = cores[tuple(nearest)][places]
-    sizes = np.bincount(pieces)
-    return pd.factorize(np.where(sizes[pieces] < fewest, sizes.argmax(), pieces))[0]
+        return np.zeros((2, len(xy)), np.int32)
+    picture = cores[_nearest(cores > 0)[1]]
+    sizes = np.bincount(picture[places], minlength=n_cores + 1)
+    is_crumb = sizes < max(_FEWEST_SPOTS, _LEAST_SHARE * len(xy))
+    picture = np.where(is_crumb[picture], sizes.argmax(), picture)
+    # Pieces are numbered as they come, so that a slice of one piece has only zeros.
+    return pd.factorize(np.append(picture[places], _rivals(picture, depths)[places]))[0].reshape(2, -1)
+
+
+def _rivals(picture: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """For each pixel, the other piece if it is nearer to a neck than half the neck's width, and else its own."""
+    lowest = ndimage.minimum_filter(picture, 3)
+    highest = ndimage.maximum_filter(picture, 3)
+    necks, n_necks = ndimage.label((lowest < highest) & (depths > 0))
+    if not n_necks:
+        return picture
+    half_widths = ndimage.maximum(depths, necks, np.arange(n_necks + 1))
+    distances, nearest = _nearest(necks > 0)
+    others = np.where(picture == lowest[nearest], highest[nearest], lowest[nearest])
+    return np.where(distances < half_widths[necks[nearest]], others, picture)
+
+
+def _nearest(marked: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """For each pixel, the distance to the nearest marked one, and its index."""
+    distances, indices = ndimage.distance_transform_edt(~marked, return_indices=True)
+    return distances, tuple(indices)

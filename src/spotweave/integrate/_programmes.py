@@ -1,7 +1,7 @@
 """Programmes that vary within one patient and in no other, as each patient's tumour does."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,51 +10,50 @@ import scipy.linalg
 from spotweave.data import group_rows, map_blocks, spread
 
 from ._integrated import Integrated
+from ._levels import CommonLevel, slope
 from ._settings import IntegrationSettings
-from ._states import CellStates
+from ._states import CellStates, even_samples
 from ._variation import Variation
 
 _FEWEST_PATIENTS = 3  # Two that differ may be a tumour and a healthy tissue, which must stay apart.
 _MOST_COMPARED = 100
-_STATE_SAMPLE = 12_000
-_PATIENT_SAMPLE = 5000
 
 
-class _Own(NamedTuple):
-    """The directions that are one patient's own, the plainest first.
+class _Programme(NamedTuple):
+    """The direction that is most one patient's own.
 
     Attributes
     ----------
-    directions
-        Shape (dimensions, own directions). They point from the other patients towards this one.
-    origins
-        Where the other patients lie along each.
-    evidence
-        The ratio of the first direction, or 0 if the patient's mean does not lie out along it.
+    direction
+        Shape (dimensions,). It is zero if the patient has no programme.
+    origin
+        Where the other patients lie along it.
+    is_plain
+        Whether it is beyond doubt.
     """
 
-    directions: np.ndarray
-    origins: np.ndarray
-    evidence: float
+    direction: np.ndarray
+    origin: float
+    is_plain: bool
 
     def levels(self, values: np.ndarray) -> np.ndarray:
-        """How strongly each spot shows each programme, shape (spots, own directions)."""
-        return values @ self.directions - self.origins
+        """How strongly each spot shows the programme."""
+        return values @ self.direction - self.origin
 
 
 @dataclass(frozen=True)
 class Programmes:
-    """Takes out each patient's own programmes, so that a tumour is known by what it shares with other tumours.
+    """Takes out each patient's own programme, so that a tumour is known by what it shares with other tumours.
 
     One shift cannot do that, because a programme is in only a part of its slice. Cell states are found in the
     directions that patients share. What a programme adds within those states is taken out by regression, and then the
     patient is shifted within each state.
 
     Spots of many cells have no types to be known by: their states are just their domains, and matching those would
-    make any two tissues alike. There the states are trusted less, and the level of a patient's main programme is kept,
+    make any two tissues alike. There the states are trusted less, and the level of each patient's programme is kept,
     along one direction for all patients.
 
-    All fields but the first two are in whitened coordinates, in which the noise has unit variance.
+    All arrays but the first two are in whitened coordinates, in which the noise has unit variance.
 
     Attributes
     ----------
@@ -68,8 +67,10 @@ class Programmes:
         Shrinks a correction along the directions that vary mostly in space, in the same shape.
     states
         The cell states.
-    common
-        What one unit of a patient's main programme becomes, shape (dimensions,).
+    centres_patients
+        Whether what is then left of each patient's gap is taken out too.
+    level
+        What is kept of the programmes. It is None only during the fit.
     """
 
     centre: np.ndarray
@@ -78,144 +79,139 @@ class Programmes:
     shared: np.ndarray
     trust: np.ndarray
     states: CellStates
-    common: np.ndarray
+    centres_patients: bool
+    level: CommonLevel | None = None
 
     @classmethod
     def fit_transform(
-        cls, spots: Integrated, codes: np.ndarray, patients: Variation, settings: IntegrationSettings
-    ) -> tuple[Self, np.ndarray] | None:
-        """Learn the programmes, and return each spot's shift too; None unless it is usual for a patient to have one.
+        cls,
+        spots: Integrated,
+        codes: np.ndarray,
+        patients: Variation,
+        centres_patients: bool,
+        settings: IntegrationSettings,
+    ) -> tuple[Self, Integrated] | None:
+        """Learn the programmes, and return the corrected spots; None unless it is usual for a patient to have one.
 
         ``codes`` gives the patient of each of the ``spots``, and ``patients`` describes their corrected vectors. A
         programme that only a few patients have is a domain of their own, and stays.
         """
         if len(patients) < _FEWEST_PATIENTS or not settings.correct_programmes:
             return None
-        centre = patients.weights @ patients.means
-        whitening = np.linalg.inv(np.linalg.cholesky(patients.pooled_noise)).T
+        centre = (patients.weights @ patients.means).astype(np.float32)
+        whitening = patients.whitening.astype(np.float32)
         patients = patients.moved(-centre).along(whitening)
+        samples = even_samples(spots.layout, codes, settings)
         compared = spread(len(patients), _MOST_COMPARED)
-        owns = [
-            _own_directions(patients, patient, patients.select(compared[compared != patient]), settings)
-            for patient in range(len(patients))
-        ]
-        n_with_programme = sum(own.evidence > settings.cohort_ratio for own in owns)
-        if n_with_programme < max(2, math.ceil(settings.cohort_share * len(patients))):
+        programmes = []
+        for patient, rows in enumerate(samples):
+            gap = (spots.vectors[rows].mean(0) - centre) @ whitening
+            others = patients.select(compared[compared != patient])
+            programmes.append(_programme(patients, patient, gap, others, settings))
+        n_needed = np.clip(math.ceil(settings.cohort_share * len(patients)), 2, settings.enough_programmes)
+        if sum(programme.is_plain for programme in programmes) < n_needed:
             return None
 
-        directions = np.hstack([own.directions for own in owns])
-        shared = _projector_without(directions)
+        shared = _projector_without(np.column_stack([programme.direction for programme in programmes]))
         variances, axes = np.linalg.eigh(shared @ patients.pooled_spatial @ shared)
         trusts = 1 / (1 + (np.maximum(variances, 0) / settings.trusted_variance) ** 2)
         trust = (axes * trusts @ axes.T).astype(np.float32)
-        centre = centre.astype(np.float32)
-        whitening = whitening.astype(np.float32)
 
-        samples = _samples(spots, codes, max(_STATE_SAMPLE // len(patients), 2 * settings.spots_per_state))
         parts = [spots.at(rows, centre) @ whitening for rows in samples]
         values = np.vstack(parts)
-        members = CellStates.fit(values @ shared, settings).members(values @ shared)
+        members = CellStates.fit(values @ shared, settings.n_states, settings).members(values @ shared)
         residuals = values - members @ CellStates.of_members(values, members, settings).means
-        main_programmes = []
-        for part, own, own_residuals in zip(parts, owns, np.split(residuals, _ends(parts)), strict=True):
-            levels = own.levels(part)
-            slopes = _slopes(levels, own_residuals) @ trust
-            part -= levels @ slopes
-            main_programmes.extend(slopes[:1])
+        ends = np.cumsum([len(part) for part in parts[:-1]])
+        slopes = []
+        for part, programme, own_residuals in zip(parts, programmes, np.split(residuals, ends), strict=True):
+            levels = programme.levels(part)
+            slopes.append(slope(levels, own_residuals) @ trust)
+            part -= np.outer(levels, slopes[-1])
         states = CellStates.of_members(np.vstack(parts), members, settings)
 
-        common = np.mean(main_programmes, 0)
-        common *= np.linalg.norm(main_programmes, axis=1).mean() / (np.linalg.norm(common) + 1e-30)
-        common *= 1 - trusts.min()
-        programmes = cls(centre, whitening, patients.select(compared), shared, trust, states, common)
-        return programmes, programmes._spot_shifts(spots, codes, owns, settings)
+        fitted = cls(centre, whitening, patients.select(compared), shared, trust, states, centres_patients)
+        spots, levels = fitted._corrected(spots, codes, programmes, settings)
+        direction = settings.level_weight * (1 - trusts.min()) * _typical(np.array(slopes)) @ np.linalg.inv(whitening)
+        level, kept = CommonLevel.fit_transform(
+            spots, codes, levels, direction.astype(np.float32), whitening @ shared, settings
+        )
+        return replace(fitted, level=level), spots.moved(kept)
 
     def transform(
         self, spots: Integrated, codes: np.ndarray, patients: Variation, settings: IntegrationSettings
-    ) -> np.ndarray:
-        """The shift of each spot of new patients, shape (spots, dimensions). Arguments as for `fit_transform`."""
+    ) -> Integrated:
+        """Correct new patients. Arguments as for `fit_transform`."""
+        assert self.level is not None
         patients = patients.moved(-self.centre).along(self.whitening)
-        owns = [_own_directions(patients, patient, self.patients, settings) for patient in range(len(patients))]
-        return self._spot_shifts(spots, codes, owns, settings)
+        programmes = []
+        for patient, rows in enumerate(even_samples(spots.layout, codes, settings)):
+            gap = (spots.vectors[rows].mean(0) - self.centre) @ self.whitening
+            programmes.append(_programme(patients, patient, gap, self.patients, settings))
+        spots, levels = self._corrected(spots, codes, programmes, settings)
+        return spots.moved(self.level.transform(spots, codes, levels, settings))
 
-    def mixed(self, spots: Integrated, settings: IntegrationSettings) -> np.ndarray:
-        """The corrected vectors, with each batch spread over the states that the others hold."""
-        vectors = spots.at()
-        colouring = np.linalg.inv(self.whitening)
-        for rows in group_rows(spots.layout.batches, len(vectors)):
-            values = (vectors[rows] - self.centre) @ self.whitening
-            sample = spots.layout.even_sample(rows, _PATIENT_SAMPLE)
-            shifts = self.states.shifts(values, sample, settings.n_mixing_steps, 1, even_out=True)
-            vectors[rows] -= shifts @ colouring
-        return vectors
-
-    def _spot_shifts(
-        self, spots: Integrated, codes: np.ndarray, owns: list[_Own], settings: IntegrationSettings
-    ) -> np.ndarray:
+    def _corrected(
+        self, spots: Integrated, codes: np.ndarray, programmes: list[_Programme], settings: IntegrationSettings
+    ) -> tuple[Integrated, np.ndarray]:
+        """The spots without their programmes, and the level that each had."""
         colouring = np.linalg.inv(self.whitening)
         all_rows = group_rows(codes, len(codes))
-
-        def of_patient(patient: int) -> np.ndarray:
-            rows = all_rows[patient]
-            sample = spots.layout.even_sample(rows, _PATIENT_SAMPLE)
-            values = spots.at(rows, self.centre) @ self.whitening
-            levels = owns[patient].levels(values)
-            members = self.states.projected(self.shared).members(values[sample])
-            shifts = levels @ _slopes(levels[sample], values[sample] - members @ self.states.means) @ self.trust
-            in_states = self.states.shifts(values - shifts, sample, settings.n_state_steps, settings.prior_spots)
-            shifts += in_states @ self.trust
-            if levels.size:
-                shifts -= np.outer(np.maximum(levels[:, 0], 0), self.common)
-            return shifts @ colouring
-
         spot_shifts = np.empty_like(spots.vectors)
-        outcomes = map_blocks(of_patient, range(len(owns)), "Matching patients", len(owns))
-        for rows, shifts in zip(all_rows, outcomes, strict=True):
-            spot_shifts[rows] = shifts
-        return spot_shifts
+        all_levels = np.empty(len(codes), np.float32)
+
+        def correct(patient: int) -> None:
+            rows = all_rows[patient]
+            sample = spots.layout.even_sample(rows, settings.patient_spots)
+            values = spots.at(rows, self.centre) @ self.whitening
+            levels = programmes[patient].levels(values)
+            members = self.states.projected(self.shared).members(values[sample])
+            residuals = values[sample] - members @ self.states.means
+            shifts = np.outer(levels, slope(levels[sample], residuals) @ self.trust)
+            shifts += self.states.shifts(values - shifts, sample, settings) @ self.trust
+            if self.centres_patients:
+                shifts += (values - shifts).mean(0)
+            spot_shifts[rows] = shifts @ colouring
+            all_levels[rows] = levels
+
+        list(map_blocks(correct, range(len(programmes)), "Matching patients", len(programmes)))
+        return replace(spots, spot_shifts=spot_shifts), all_levels
 
 
-def _own_directions(patients: Variation, patient: int, others: Variation, settings: IntegrationSettings) -> _Own:
-    """The directions in which one patient's tissue varies much more than that of any of the others."""
+def _programme(
+    patients: Variation, patient: int, gap: np.ndarray, others: Variation, settings: IntegrationSettings
+) -> _Programme:
+    """The direction in which one patient's tissue varies much more than that of any of the others.
+
+    It points the way of the patient's ``gap`` from the centre, before any correction.
+    """
     spatial = patients.spatial[patient]
     # Few spots show some spatial variance by chance, in the best of many directions.
     floor = settings.least_own_variance + np.sqrt(len(spatial) / patients.sizes[patient])
     variances, axes = np.linalg.eigh(others.spatial.mean(0))
-    _, candidates = scipy.linalg.eigh(spatial, axes * (np.maximum(variances, 0) + floor) @ axes.T)
-    candidates = candidates[:, ::-1][:, : settings.n_own_directions]
-    candidates /= np.linalg.norm(candidates, axis=0)
+    direction = scipy.linalg.eigh(spatial, axes * (np.maximum(variances, 0) + floor) @ axes.T)[1][:, -1]
+    direction /= np.copysign(np.linalg.norm(direction), gap @ direction)
 
-    elsewhere = np.maximum(_variances_along(others.spatial, candidates).max(0), 0)
-    ratios = _variances_along(spatial, candidates) / (elsewhere + floor)
-    origins = np.median(others.means @ candidates, 0)
-    offsets = patients.means[patient] @ candidates - origins
-    # A strong batch effect also turns the directions between domains, but that moves no mean.
-    lies_out = offsets**2 > settings.least_own_offset * _variances_along(patients.total[patient], candidates)
-    signs = np.where(offsets < 0, -1, 1)
-    is_own = ratios > settings.least_own_ratio
-    directions = (signs * candidates)[:, is_own].astype(np.float32)
-    return _Own(directions, (signs * origins)[is_own].astype(np.float32), float(ratios[0] * lies_out[0]))
-
-
-def _variances_along(covariances: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    return (covariances @ directions * directions).sum(-2)
+    elsewhere = max((direction @ others.spatial @ direction).max(), 0)
+    ratio = direction @ spatial @ direction / (elsewhere + floor)
+    if ratio < settings.least_own_ratio:
+        return _Programme(np.zeros(len(direction), np.float32), 0, False)
+    origin = float(np.median(others.means @ direction))
+    offset = patients.means[patient] @ direction - origin
+    # A strong batch effect also turns the directions between domains a little, but that moves no mean.
+    lies_out = offset**2 > settings.least_own_offset * (direction @ patients.total[patient] @ direction)
+    is_plain = ratio > (settings.plain_ratio_with_offset if lies_out else settings.plain_ratio)
+    return _Programme(direction.astype(np.float32), origin, is_plain)
 
 
 def _projector_without(directions: np.ndarray) -> np.ndarray:
-    """Projects onto what is left beside some directions. At least a third of the dimensions stay."""
+    """Projects onto what is left beside some directions, of which any may be zero. A third of the dimensions stay."""
     n_dimensions = len(directions)
-    axes = np.linalg.svd(directions, full_matrices=False).U[:, : 2 * n_dimensions // 3]
+    axes = scipy.linalg.orth(directions)[:, : 2 * n_dimensions // 3]
     return np.eye(n_dimensions, dtype=np.float32) - axes @ axes.T
 
 
-def _slopes(levels: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """What one unit of each programme adds to a spot of any state, shape (own directions, dimensions)."""
-    return np.linalg.lstsq(levels - levels.mean(0), residuals)[0]
-
-
-def _samples(spots: Integrated, codes: np.ndarray, most: int) -> list[np.ndarray]:
-    return [rows[spots.layout.even_sample(rows, most)] for rows in group_rows(codes, len(codes))]
-
-
-def _ends(parts: list[np.ndarray]) -> np.ndarray:
-    return np.cumsum([len(part) for part in parts[:-1]])
+def _typical(vectors: np.ndarray) -> np.ndarray:
+    """The mean direction of some vectors, at the mean length of those that are not zero."""
+    lengths = np.linalg.norm(vectors, axis=1)
+    total = vectors.sum(0)
+    return total / (np.linalg.norm(total) + 1e-30) * lengths[lengths > 0].mean()

@@ -21,29 +21,36 @@ class IntegrationSettings:
     likeness_range, likeness_evidence
         A batch that varies as all of them do probably holds the same tissue. Over this range of the cosine between its
         spatial covariance and theirs, the log odds of that rise by the second number.
+    least_likeness, unlike_effect
+        Under this cosine, nothing shows that two tissues are related. Such pieces of a slide are not corrected, and
+        such a new batch only by an effect of up to the second times the variance of the largest one in training.
     matching_share, most_mismatch
         A batch is matched with the others if the first share of its variance is spatial. The match counts if a probe's
         squared distance from the nearest of theirs is then usually under the second share of the probes' variance.
     always_match
         True matches every batch, however poorly it fits.
-    least_own_ratio, cohort_ratio, cohort_share
-        A direction is a patient's own if its spatial variance is the first times that in any other patient. Such
-        directions are corrected if the third's share of the patients have one that reaches the second.
-    least_own_variance, n_own_directions
-        The first is added to the other patients' variance in that ratio. A patient has at most the second directions.
-    least_own_offset
-        A programme also moves its patient's mean, by at least this share of its variance.
-    n_states, spots_per_state, state_temperature, prior_spots
-        The most `CellStates`, the fewest spots for each, and how softly spots belong to them. A patient's shift in a
-        state is drawn towards nothing as if by the last number of spots.
-    n_state_steps, n_mixing_steps
-        How often the states are matched for the domains, and then again for the embedding in which slices mix.
+    least_own_ratio, least_own_variance
+        A direction is a patient's own if its spatial variance is the first times that in any other patient, to which
+        the second is added.
+    plain_ratio, plain_ratio_with_offset, least_own_offset
+        A programme is beyond doubt from the first such ratio on. The second is enough if it also moves its patient's
+        mean, by the third's share of its variance.
+    cohort_share, enough_programmes
+        Programmes are corrected if this share of the patients, or this number of them, have one beyond doubt.
+    centred_share
+        If this share of the batches then differ by a batch effect alone, all patients are taken to.
+    level_weight, healthy_share
+        The weight of the level that is kept of a programme, which counts from this quantile of a patient's spots.
+    n_states, n_mixing_states, spots_per_state, state_temperature
+        The most `CellStates` for the programmes and for the embedding in which slices mix, the fewest spots for each,
+        and how softly spots belong to them.
+    n_state_steps, patient_spots, prior_spots
+        How often a patient is matched with the states, and on how many spots. Its shift in a state is drawn towards
+        nothing as if by the last number of spots.
     trusted_variance
         Corrections that rest on the states count half in a direction with this spatial variance.
-    least_piece_share, least_piece_spots
-        A piece of tissue can be a section of its own if it holds this share of its batch, and this many spots.
-    least_piece_likeness, least_piece_shift
-        Pieces are sections if their spatial covariances have this cosine, and the batch effect has this variance.
+    least_piece_shift
+        Pieces that are alike are sections if the batch effect between them has this variance.
     n_probes, n_anchors, probe_hops
         A probe is an average over the last number of hops. A batch is matched by the first number of them, and the
         training tissue is remembered as the second.
@@ -61,25 +68,29 @@ class IntegrationSettings:
     least_tissue: float = 0.01
     likeness_range: tuple[float, ...] = (0.45, 0.8)
     likeness_evidence: float = 8.0
+    least_likeness: float = 0.3
+    unlike_effect: float = 4.0
     matching_share: float = 0.2
     most_mismatch: float = 0.1
     always_match: bool = False
     least_own_ratio: float = 1.5
-    cohort_ratio: float = 3.0
-    cohort_share: float = 1 / 3
     least_own_variance: float = 0.1
-    n_own_directions: int = 5
+    plain_ratio: float = 8.0
+    plain_ratio_with_offset: float = 3.0
     least_own_offset: float = 0.02
+    cohort_share: float = 1 / 3
+    enough_programmes: int = 6
+    centred_share: float = 0.4
+    level_weight: float = 1.5
+    healthy_share: float = 0.05
     n_states: int = 100
+    n_mixing_states: int = 40
     spots_per_state: int = 20
     state_temperature: float = 2.0
-    prior_spots: float = 20.0
     n_state_steps: int = 3
-    n_mixing_steps: int = 6
+    patient_spots: int = 5000
+    prior_spots: float = 20.0
     trusted_variance: float = 0.25
-    least_piece_share: float = 0.02
-    least_piece_spots: int = 200
-    least_piece_likeness: float = 0.5
     least_piece_shift: float = 0.2
     n_probes: int = 200
     n_anchors: int = 800

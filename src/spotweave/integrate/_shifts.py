@@ -11,7 +11,7 @@ from ._settings import IntegrationSettings
 from ._variation import Variation
 
 # The values that each of a batch's two factors may have
-_FACTORS = np.append(0, np.geomspace(1e-3, 30, 19))
+_FACTORS = np.append(0, np.geomspace(1e-3, 1e5, 33))
 _TISSUE_SLACK = 0.02  # Even sections of the same tissue hold its parts in slightly different amounts.
 _N_POOLING_STEPS = 3
 _SPOTS_PER_DRAW = 2  # Neighbours are alike, so a mean is less exact than its number of spots suggests.
@@ -56,6 +56,9 @@ class Shifts:
     prior
         The probability of each pair of factors before a batch is seen, shape (a, b). Batches of one study are alike, so
         it is learned from all of them.
+    unlike_limit
+        The largest ``b`` of a new batch that does not vary as the training tissue does. Unknown tissue also lies off
+        the axes of the known, and must not be moved onto it.
     """
 
     centre: np.ndarray
@@ -63,6 +66,7 @@ class Shifts:
     spatial_variances: np.ndarray
     total_variances: np.ndarray
     prior: np.ndarray
+    unlike_limit: float = np.inf
 
     @classmethod
     def centring(cls, centre: np.ndarray) -> Self:
@@ -94,7 +98,9 @@ class Shifts:
         for _ in range(_N_POOLING_STEPS):
             prior = share * _posteriors(share * log_likelihoods, prior).mean(0) + (1 - share) * rule.prior
         rule = replace(rule, prior=prior)
-        return rule, rule.transform(batches, settings)
+        estimate = rule.transform(batches, settings)
+        limit = settings.unlike_effect * estimate.variances.max() if len(batches) > 1 else 0
+        return replace(rule, unlike_limit=float(limit)), estimate
 
     def transform(self, batches: Variation, settings: IntegrationSettings) -> Estimate:
         """Apply the rule to any batches."""
@@ -114,9 +120,10 @@ class Shifts:
         for batch, (gap, size) in enumerate(zip(self._gaps(batches), batches.sizes, strict=True)):
             variances = explained + self.total_variances * _SPOTS_PER_DRAW / size
             log_likelihoods[batch] = -0.5 * (gap**2 / variances + np.log(variances)).sum(-1)
-        for_same_tissue = np.interp(self._likeness(batches), settings.likeness_range, (0, settings.likeness_evidence))
-        log_likelihoods[:, 0] += for_same_tissue[:, None]
-        return log_likelihoods
+        likeness = self._likeness(batches)[:, None]
+        log_likelihoods[:, 0] += np.interp(likeness, settings.likeness_range, (0, settings.likeness_evidence))
+        is_barred = (likeness < settings.least_likeness) & (self.unlike_limit < _FACTORS)
+        return np.where(is_barred[:, None], -np.inf, log_likelihoods)
 
     def _likeness(self, batches: Variation) -> np.ndarray:
         """The cosine between each batch's spatial covariance and that of all. A part of the tissue has a low one."""

@@ -5,13 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from spotweave.data import even_ranges
+from spotweave.data import Layout, even_ranges, group_rows
 from spotweave.mixture import kmeans_starts, softmax_rows
 
 from ._settings import IntegrationSettings
 
 _N_STEPS = 2
-_BLOCK = 2**13
+_SAMPLE = 12_000
+BLOCK = 2**13
 
 
 @dataclass(frozen=True)
@@ -22,20 +23,17 @@ class CellStates:
     ----------
     means
         Shape (states, dimensions).
-    shares
-        Each state's share of the spots.
     variance
         Within a state, in each dimension, times the temperature.
     """
 
     means: np.ndarray
-    shares: np.ndarray
     variance: float
 
     @classmethod
-    def fit(cls, values: np.ndarray, settings: IntegrationSettings) -> Self:
-        """Cluster some spots, shape (spots, dimensions)."""
-        n_states = int(np.clip(len(values) // settings.spots_per_state, 1, settings.n_states))
+    def fit(cls, values: np.ndarray, most: int, settings: IntegrationSettings) -> Self:
+        """Cluster some spots, shape (spots, dimensions), into up to ``most`` states."""
+        n_states = int(np.clip(len(values) // settings.spots_per_state, 1, most))
         members = kmeans_starts(values, n_states, 1, np.random.default_rng(0))[0].T
         for _ in range(_N_STEPS):
             members = cls.of_members(values, members, settings).members(values)
@@ -47,39 +45,44 @@ class CellStates:
         sizes = members.sum(0) + 1e-6
         means = members.T @ values / sizes[:, None]
         variance = (np.square(values).sum(dtype=np.float64) - sizes @ np.vecdot(means, means)) / values.size
-        return cls(means, sizes / sizes.sum(), settings.state_temperature * max(float(variance), 1e-6))
+        return cls(means, settings.state_temperature * max(float(variance), 1e-6))
 
     def projected(self, projector: np.ndarray) -> Self:
         """The same states, told apart in a subspace alone."""
         return replace(self, means=self.means @ projector)
 
-    def members(self, values: np.ndarray, log_weights: np.ndarray | float = 0) -> np.ndarray:
+    def members(self, values: np.ndarray) -> np.ndarray:
         """Each spot's share in each state, shape (spots, states)."""
         logits = values @ (self.means.T / self.variance)
-        logits += log_weights - np.vecdot(self.means, self.means) / (2 * self.variance)
+        logits -= np.vecdot(self.means, self.means) / (2 * self.variance)
         return softmax_rows(logits)
 
-    def shifts(
-        self, values: np.ndarray, sample: np.ndarray, n_steps: int, prior_spots: float, *, even_out: bool = False
-    ) -> np.ndarray:
+    def expected(self, values: np.ndarray) -> np.ndarray:
+        """The mean of each spot's states, shape (spots, dimensions)."""
+        return self.members(values) @ self.means
+
+    def shifts(self, values: np.ndarray, sample: np.ndarray, settings: IntegrationSettings) -> np.ndarray:
         """What parts each spot of one patient from its states, shape (spots, dimensions).
 
         In each step, the patient's spots in a state are moved onto its mean. The steps are learned on the rows
-        ``sample``. ``even_out`` favours the states that the patient is short of, as Harmony's diversity penalty does.
+        ``sample``.
         """
         moved = values.copy()
-        log_weights = np.zeros_like(self.shares)
-        for _ in range(n_steps):
+        for _ in range(settings.n_state_steps):
             learned_on = moved[sample]
-            if even_out:
-                observed = self.members(learned_on, log_weights).sum(0)
-                log_weights = log_weights - np.log((observed + 1) / (len(sample) * self.shares + 1)) / 2
-            members = self.members(learned_on, log_weights)
+            members = self.members(learned_on)
             sizes = members.sum(0)[:, None]
-            gaps = (members.T @ learned_on - sizes * self.means) / (sizes + prior_spots)
+            gaps = (members.T @ learned_on - sizes * self.means) / (sizes + settings.prior_spots)
             if len(sample) == len(values):
                 moved[sample] -= members @ gaps
                 continue
-            for rows in even_ranges(len(values), _BLOCK):
-                moved[rows] -= self.members(moved[rows], log_weights) @ gaps
+            for rows in even_ranges(len(values), BLOCK):
+                moved[rows] -= self.members(moved[rows]) @ gaps
         return values - moved
+
+
+def even_samples(layout: Layout, codes: np.ndarray, settings: IntegrationSettings) -> list[np.ndarray]:
+    """The rows on which states are learned: as many of each group of spots. ``codes`` gives each spot's group."""
+    groups = group_rows(codes, len(codes))
+    most = max(_SAMPLE // len(groups), 2 * settings.spots_per_state)
+    return [rows[layout.even_sample(rows, most)] for rows in groups]

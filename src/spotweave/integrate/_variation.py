@@ -77,6 +77,11 @@ class Variation:
         variances += _RIDGE * variances.mean() + _RIDGE**2 * total.trace() / len(total) + 1e-30
         return axes * variances @ axes.T
 
+    @property
+    def whitening(self) -> np.ndarray:
+        """In ``vectors @ whitening``, the `pooled_noise` has unit variance in all directions."""
+        return np.linalg.inv(np.linalg.cholesky(self.pooled_noise)).T
+
     def select(self, groups: np.ndarray) -> "Variation":
         """Only some of the groups."""
         return Variation(self.sizes[groups], self.means[groups], self.total[groups], self.spatial[groups])

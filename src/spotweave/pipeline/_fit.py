@@ -17,9 +17,13 @@ from ._stages import PipelineSettings, Spatial
 
 @dataclass(frozen=True)
 class TrainingSpots:
-    """The `Tissue.fingerprint` of the training data, with their `Integrated` vectors and shifts."""
+    """The `Tissue.fingerprint` of the training data, with their `Integrated` vectors and shifts.
+
+    ``batches`` is None unless the integration found sections that no column names.
+    """
 
     fingerprint: str
+    batches: np.ndarray | None
     vectors: np.ndarray
     shifts: np.ndarray
     spot_shifts: np.ndarray | None
@@ -88,7 +92,10 @@ class Fit(Generic[EncoderType]):
 
         transcripts = _transcripts(tissue, views)
         spatial, integrated, smoothed = Spatial.fit_transform(_joined(parts), tissue.layout, settings, transcripts)
-        training = TrainingSpots(tissue.fingerprint, integrated.vectors, integrated.shifts, integrated.spot_shifts)
+        batches = None if integrated.layout is tissue.layout else integrated.layout.batches
+        training = TrainingSpots(
+            tissue.fingerprint, batches, integrated.vectors, integrated.shifts, integrated.spot_shifts
+        )
         fit = cls(references, encoded.encoder, views, spatial, None, training, settings, encoded.history)
         return fit, fit._embedded(integrated, smoothed)
 
@@ -100,7 +107,8 @@ class Fit(Generic[EncoderType]):
         """Embed, integrate and smooth any spots."""
         if self.was_trained_on(tissue):
             training = self.training
-            integrated = Integrated(tissue.layout, training.vectors, training.shifts, training.spot_shifts)
+            layout = tissue.layout if training.batches is None else replace(tissue.layout, batches=training.batches)
+            integrated = Integrated(layout, training.vectors, training.shifts, training.spot_shifts)
         else:
             views = zip(self.views, tissue.views.values(), strict=True)
             parts = [self.encoder.transform(tissue)]

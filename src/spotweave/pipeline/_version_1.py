@@ -22,6 +22,7 @@ _PROJECTION = {
     "signal_power": 0.1,
     "signal_errors": 0.0,
     "correct_depth": False,
+    "n_batch_axes": 0,
     "sample_entries": 2**23,
     "min_sample_spots": 8_000,
     "max_sample_spots": 60_000,
@@ -96,6 +97,7 @@ def migrate(header: Fields, state: Fields) -> tuple[Fields, Fields]:
         "division": _division(state["domains"], header["domain_params"]),
         "training": {
             "fingerprint": header["fingerprint"],
+            "batches": None,
             "vectors": np.hstack([state["latent"], state["view_features"]]),
             "shifts": smoother["shifts"],
             "spot_shifts": None,
