@@ -214,6 +214,32 @@ def test_separate_sections_need_no_column(seed, distance, notices, tmp_path):
     assert ari(adata) < 0.7
 
 
+def on_one_slide(adata):
+    places = pd.factorize(adata.obs.pop("slice"))[0]
+    xy = adata.obsm["spatial"] - pd.DataFrame(adata.obsm["spatial"]).groupby(places).transform("min").to_numpy()
+    adata.obsm["spatial"] = xy + 1.3 * xy.max() * np.column_stack(np.divmod(places, 3))
+    return adata
+
+
+@pytest.mark.parametrize("columns", [[], ["patient"]])
+def test_tumours_on_one_slide_need_no_column(columns, notices):
+    adata = on_one_slide(tumours())
+    adata.obs = adata.obs[["annotation", *columns]]
+    sw.tl.domains(adata, 3)
+    assert ari(adata) > 0.9
+    assert any("5 separate pieces" in notice for notice in notices())
+
+
+@pytest.mark.parametrize("kind", ["cells", "spots"])
+def test_organs_on_one_slide_stay_apart(kind):
+    organs = {seed: sw.datasets.simulate(1000, n_slices=1, kind=kind, n_domains=3, seed=seed) for seed in range(3)}
+    for seed, organ in organs.items():
+        organ.obs = pd.DataFrame({"annotation": organ.obs["annotation"].cat.codes + 3 * seed})
+    adata = on_one_slide(ad.concat(organs, label="slice", index_unique="-"))
+    sw.tl.domains(adata, 9)
+    assert ari(adata) > 0.9
+
+
 def test_pieces_of_other_tissue_are_left_alone(notices):
     adata = cores(0)
     del adata.obs["slice"]

@@ -52,9 +52,9 @@ def test_sections_that_overlap_in_part_are_found(shift):
         sw.tl.domains(adata, 5)
 
 
-def at_a_rim(kind, n_spots, shift):
+def at_a_rim(kind, n_spots, shift, seed=0):
     """Two sections in obs["mouse"], of which the second is moved along x by a share of its width."""
-    adata = sw.datasets.simulate(n_spots, n_slices=2, kind=kind)
+    adata = sw.datasets.simulate(n_spots, n_slices=2, kind=kind, seed=seed)
     adata.obs = pd.DataFrame({"mouse": adata.obs["slice"]})
     first, second = np.split(adata.obsm["spatial"], 2)
     first -= first.mean(0)
@@ -77,6 +77,20 @@ def test_sections_that_share_only_a_corner_are_found():
     del adata.obs["mouse"]
     with pytest.raises(ValueError, match="follow each other in the rows"):
         check(adata)
+
+
+@pytest.mark.parametrize(("seed", "shift"), [(2, 0.7), (2, 0.8), (3, 0.75)])
+def test_sections_are_found_where_like_tissue_lies_on_like(seed, shift):
+    with pytest.raises(ValueError, match="slice_key='mouse'"):
+        check(at_a_rim("cells", 20_000, shift, seed))
+
+
+def test_three_organs_on_one_slide_are_not_refused():
+    organs = [sw.datasets.simulate(2000, n_slices=1, kind="cells", n_domains=3, seed=seed) for seed in range(3)]
+    for number, organ in enumerate(organs):
+        organ.obsm["spatial"] += [10_000 * number, 0] - organ.obsm["spatial"].min(0)
+        organ.obs = organ.obs[[]]
+    check(ad.concat(organs, index_unique="-"))
 
 
 def test_grids_that_share_a_thin_rim_are_found_in_any_order_of_the_rows():

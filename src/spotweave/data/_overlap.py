@@ -27,6 +27,7 @@ _PROBES = np.array([0, 13, 27, 36, 50, 63])  # Places in a patch, at uneven step
 _FEWEST_CHANGES = 14  # In a patch. A border gives about 5, and two sections of equal density give 32.
 _MOST_PATCHES = 96
 _FEWEST_PAIRS = 60
+_DOUBLE_DENSITY = 0.82  # Twice the density leaves 0.71 of the spacing.
 _TOUCHING = 0.15  # As a share of the local spacing.
 
 
@@ -41,15 +42,21 @@ class Likeness(NamedTuple):
         For all neighbours, as if there were no groups.
     standard_error
         Of the difference between the first two.
+    contrast
+        How much more alike neighbours of one group are than those of two, with no mean taken out; in standard errors.
     """
 
     within: float
     across: float
     ungrouped: float
     standard_error: float
+    contrast: float
 
     def falls_to(self, share: float) -> bool:
         """Whether the likeness across groups is under this share of that within them, far beyond chance."""
+        # Taking out the means would itself part two runs of rows that share one tissue and also hold others.
+        if self.contrast < 1:
+            return False
         return self.across < share * self.within and self.within - max(self.across, 0) > 5 * self.standard_error
 
     @property
@@ -145,6 +152,14 @@ class SpotSample:
         closest = self._closest(groups)
         return bool(np.median(distances[closest, 0]) < 0.5 * np.median(own_distances[closest, 0]))
 
+    def piles_up(self, groups: np.ndarray) -> bool:
+        """Whether the spots are nearly twice as dense where groups meet as elsewhere."""
+        meets = np.zeros(len(groups), bool)
+        meets[_where_groups_meet(groups)] = True
+        if meets.all():
+            return False
+        return bool(np.median(self.spacing[meets]) < _DOUBLE_DENSITY * np.median(self.spacing[~meets]))
+
     def holds_copies(self, groups: np.ndarray) -> bool:
         """Whether the closest spots of different groups are so alike that they are one cell, recorded twice."""
         _, neighbors = self._nearest
@@ -170,10 +185,12 @@ class SpotSample:
         within = _products(residuals, own_neighbors)[in_overlap[:, None] & np.isfinite(own_distances)]
         across = _products(residuals, neighbors)[crosses]
         ungrouped = _products(self._directions, neighbors)[in_overlap]
-        if len(within) == 0:
-            return Likeness(0, 0, 0, np.inf)
+        crosses = crosses[in_overlap]
+        if len(within) == 0 or crosses.all():
+            return Likeness(0, 0, 0, np.inf, 0)
         standard_error = np.sqrt(2 * (within.var() / len(within) + across.var() / len(across)))
-        return Likeness(within.mean(), across.mean(), ungrouped.mean(), standard_error)
+        contrast = (ungrouped[~crosses].mean() - ungrouped[crosses].mean()) / (standard_error + 1e-30)
+        return Likeness(within.mean(), across.mean(), ungrouped.mean(), standard_error, contrast)
 
     def is_sorted_by(self, groups: np.ndarray) -> bool:
         """Whether each group is a run or two of the user's rows, as files that were joined are."""

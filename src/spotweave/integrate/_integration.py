@@ -12,7 +12,7 @@ from ._matching import local_means, matching_steps
 from ._mixing import mixed
 from ._novelty import familiarity, hold_strange_parts
 from ._programmes import Programmes
-from ._sections import with_sections
+from ._sections import announce_pieces, piece_layout, section_layout, share_cell_types
 from ._settings import IntegrationSettings
 from ._shifts import Shifts
 from ._variation import Variation
@@ -44,20 +44,43 @@ class Integration:
         cls, vectors: np.ndarray, layout: Layout, settings: IntegrationSettings
     ) -> tuple[Self, Integrated]:
         """Correct the batches of an embedding, shape (spots, dimensions)."""
-        is_asked = layout.correct_batches and settings.correct_shifts
-        layout = with_sections(vectors, layout, settings) if is_asked else layout
-        codes = layout.batches if is_asked else np.zeros_like(layout.batches)
-        batches = Variation.of(vectors, layout, codes, settings.batch_spots)
+        if not (layout.correct_batches and settings.correct_shifts):
+            whole = Variation.of(vectors, layout, np.zeros_like(layout.batches), settings.batch_spots)
+            rule, _ = Shifts.fit_transform(whole, settings)
+            return cls._with_anchors(rule, None, Integrated.unchanged(vectors, layout), settings)
+        pieces = piece_layout(vectors, layout, settings)
+        variation = Variation.of(vectors, pieces, pieces.batches, settings.batch_spots)
+        if pieces is layout:
+            return cls._of_batches(vectors, layout, variation, settings)
+        if layout.individuals is not None or share_cell_types(variation, settings):
+            integration, spots = cls._of_batches(vectors, pieces, variation, settings)
+            if integration.programmes is not None:
+                announce_pieces(pieces.n_batches, "tissue of several patients")
+                return integration, spots
+        layout = section_layout(layout, pieces, variation, settings)
+        batches = Variation.of(vectors, layout, layout.batches, settings.batch_spots)
+        return cls._of_batches(vectors, layout, batches, settings)
+
+    @classmethod
+    def _of_batches(
+        cls, vectors: np.ndarray, layout: Layout, batches: Variation, settings: IntegrationSettings
+    ) -> tuple[Self, Integrated]:
         rule, estimate = Shifts.fit_transform(batches, settings)
         spots = Integrated.unchanged(vectors, layout)
-        programmes = None
-        if len(batches) > 1:
-            spots = spots.shifted(estimate.shifts)
-            spots = spots.shifted(matching_steps(spots, batches, estimate, None, False, settings))
-            are_centred = bool(estimate.same_tissue.mean() > settings.centred_share)
-            if found := Programmes.fit_transform(spots, *_patients(spots, batches, settings), are_centred, settings):
-                programmes, spots = found
-        anchors = local_means(spots, spread(len(layout), settings.n_anchors), settings.probe_hops)
+        if len(batches) == 1:
+            return cls._with_anchors(rule, None, spots, settings)
+        spots = spots.shifted(estimate.shifts)
+        spots = spots.shifted(matching_steps(spots, batches, estimate, None, False, settings))
+        are_centred = bool(estimate.same_tissue.mean() > settings.centred_share)
+        found = Programmes.fit_transform(spots, *_patients(spots, batches, settings), are_centred, settings)
+        programmes, spots = found or (None, spots)
+        return cls._with_anchors(rule, programmes, spots, settings)
+
+    @classmethod
+    def _with_anchors(
+        cls, rule: Shifts, programmes: Programmes | None, spots: Integrated, settings: IntegrationSettings
+    ) -> tuple[Self, Integrated]:
+        anchors = local_means(spots, spread(len(spots.layout), settings.n_anchors), settings.probe_hops)
         return cls(rule, programmes, anchors, settings), spots
 
     def transform(self, vectors: np.ndarray, layout: Layout) -> Integrated:
@@ -65,8 +88,13 @@ class Integration:
         settings = self.settings
         if not (layout.correct_batches and settings.correct_shifts):
             return Integrated.unchanged(vectors, layout)
-        layout = with_sections(vectors, layout, settings)
-        batches = Variation.of(vectors, layout, layout.batches, settings.batch_spots)
+        pieces = piece_layout(vectors, layout, settings)
+        batches = Variation.of(vectors, pieces, pieces.batches, settings.batch_spots)
+        if pieces is layout or self.programmes is not None:
+            layout = pieces
+        else:
+            layout = section_layout(layout, pieces, batches, settings)
+            batches = Variation.of(vectors, layout, layout.batches, settings.batch_spots)
         estimate = self.shifts.transform(batches, settings)
         spots = Integrated.unchanged(vectors, layout).shifted(estimate.shifts)
         # The training tissue does not vary towards strange tissue, so its pull on the mean passes for a batch effect.

@@ -1,4 +1,4 @@
-"""Separate pieces of tissue on one slide, found from the positions alone."""
+"""Separate pieces of tissue on one slide, found without their expression."""
 
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ _PIXEL = 1.8  # In lengths of an edge of the graph. Hardly any pixel of this siz
 _MOST_PIXELS = 400  # Along a side
 _NECK = 0.4  # Pieces may touch, where the tissue is under this share as wide as at its widest.
 _FEWEST_SPOTS = 200
-_LEAST_SHARE = 0.02  # Of the slice
+_LEAST_SHARE = 0.05  # Of the largest piece
 
 
 class Pieces(NamedTuple):
-    """The batches, parted into pieces. A batch of several slices has as many as the slice with the most.
+    """The batches, parted into pieces of tissue, and into patients where the data name them.
 
     Attributes
     ----------
@@ -41,10 +41,16 @@ def find_pieces(layout: Layout) -> Pieces:
         if len(sources):
             spacing = np.median(np.linalg.norm(layout.xy[sample[sources]] - layout.xy[targets], axis=1))
             numbers[:, rows] = _pieces_of_slice(layout.xy[rows, :2], spacing)
-    if not numbers[0].any():
+    has_patients = layout.individuals is not None and layout.correct_batches
+    if not (has_patients or numbers[0].any()):
         return Pieces(layout.batches, layout.batches)
-    own, rivals = numbers.astype(np.int64) * layout.n_batches + layout.batches
+    groups = layout.batches.astype(np.int64)
+    if has_patients:
+        groups += layout.individuals * np.int64(layout.n_batches)
+    own, rivals = groups * (numbers.max() + 1) + numbers
     codes, known = pd.factorize(own)
+    if len(known) == layout.n_batches:
+        return Pieces(layout.batches, layout.batches)
     rivals = pd.Index(known).get_indexer(rivals)
     return Pieces(codes.astype(np.int32), np.where(rivals < 0, codes, rivals).astype(np.int32))
 
@@ -69,7 +75,7 @@ def _pieces_of_slice(xy: np.ndarray, spacing: float) -> np.ndarray:
         return np.zeros((2, len(xy)), np.int32)
     picture = cores[_nearest(cores > 0)[1]]
     sizes = np.bincount(picture[places], minlength=n_cores + 1)
-    is_crumb = sizes < max(_FEWEST_SPOTS, _LEAST_SHARE * len(xy))
+    is_crumb = sizes < max(_FEWEST_SPOTS, _LEAST_SHARE * sizes.max())
     picture = np.where(is_crumb[picture], sizes.argmax(), picture)
     # Pieces are numbered as they come, so that a slice of one piece has only zeros.
     return pd.factorize(np.append(picture[places], _rivals(picture, depths)[places]))[0].reshape(2, -1)

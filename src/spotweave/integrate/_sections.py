@@ -17,16 +17,28 @@ from ._variation import Variation
 logger = logging.getLogger(__name__)
 
 
-def with_sections(vectors: np.ndarray, layout: Layout, settings: IntegrationSettings) -> Layout:
-    """The layout in which the pieces of a slice that show a batch effect are batches of their own.
-
-    Pieces of other tissue differ too, so they are parted only if each holds the same variety of tissue as the rest.
-    """
+def piece_layout(vectors: np.ndarray, layout: Layout, settings: IntegrationSettings) -> Layout:
+    """The layout in which each piece of tissue is a batch; the very same if that parts nothing."""
     pieces = find_pieces(layout)
     if pieces.codes is layout.batches:
         return layout
-    codes = _settled(vectors, pieces, settings)
-    variation = Variation.of(vectors, layout, codes, settings.batch_spots)
+    return replace(layout, batches=pd.factorize(_settled(vectors, pieces, settings))[0].astype(np.int32))
+
+
+def share_cell_types(pieces: Variation, settings: IntegrationSettings) -> bool:
+    """Whether most pieces hold the cell types of the others, as patients do and the organs of a tissue array do not."""
+    noise = pieces.total - pieces.spatial
+    even_noise = np.median(np.linalg.eigvalsh(noise), axis=1)
+    of_types = noise - even_noise[:, None, None] * np.eye(noise.shape[1])
+    return bool(np.median(_cosines_with_the_rest(of_types)) > settings.least_type_likeness)
+
+
+def section_layout(layout: Layout, pieces: Layout, variation: Variation, settings: IntegrationSettings) -> Layout:
+    """The layout in which only those of the ``pieces`` that show a batch effect are batches of their own.
+
+    Pieces of other tissue differ too, so they are parted only if each holds the same variety of tissue as the rest.
+    """
+    codes = pieces.batches
     batch_of_piece = np.zeros(len(variation), int)
     batch_of_piece[codes] = layout.batches
     is_section = np.zeros(len(variation), bool)
@@ -35,14 +47,15 @@ def with_sections(vectors: np.ndarray, layout: Layout, settings: IntegrationSett
         is_section[own] = _are_sections(variation.select(own), settings)
     if not is_section.any():
         return layout
-    logger.warning(
-        "%d separate pieces hold the same tissue with a batch effect between them, which is corrected. "
-        "Pass %s to correct nothing.",
-        is_section.sum(),
-        option("batch_key", False),
-    )
+    announce_pieces(int(is_section.sum()), "the same tissue with a batch effect between them")
     batches, _ = pd.factorize(np.where(is_section[codes], layout.n_batches + codes, layout.batches))
     return replace(layout, batches=batches.astype(np.int32))
+
+
+def announce_pieces(n_pieces: int, content: str) -> None:
+    """Say that pieces are corrected although no column names them."""
+    message = "%d separate pieces seem to hold %s, so each is corrected as a batch. Pass %s to correct nothing."
+    logger.warning(message, n_pieces, content, option("batch_key", False))
 
 
 def _settled(vectors: np.ndarray, pieces: Pieces, settings: IntegrationSettings) -> np.ndarray:
@@ -64,11 +77,14 @@ def _settled(vectors: np.ndarray, pieces: Pieces, settings: IntegrationSettings)
 
 def _are_sections(pieces: Variation, settings: IntegrationSettings) -> np.ndarray:
     """Which pieces vary as the others do, if a batch effect lies between those."""
-    spatial = pieces.along(pieces.whitening).spatial.reshape(len(pieces), -1)
-    others = spatial.sum(0) - spatial
-    lengths = np.linalg.norm(spatial, axis=1) * np.linalg.norm(others, axis=1)
-    is_alike = np.vecdot(spatial, others) > settings.least_likeness * lengths
+    is_alike = _cosines_with_the_rest(pieces.along(pieces.whitening).spatial) > settings.least_likeness
     if is_alike.sum() < 2:
         return np.zeros(len(pieces), bool)
     shifts = Shifts.fit_transform(pieces.select(is_alike), settings)[1].shifts
     return is_alike & ((shifts @ pieces.whitening).var(0, ddof=1).sum() > settings.least_piece_shift)
+
+
+def _cosines_with_the_rest(matrices: np.ndarray) -> np.ndarray:
+    own = matrices.reshape(len(matrices), -1)
+    rest = own.sum(0) - own
+    return np.vecdot(own, rest) / (np.linalg.norm(own, axis=1) * np.linalg.norm(rest, axis=1) + 1e-30)

@@ -49,6 +49,8 @@ class IntegrationSettings:
         nothing as if by the last number of spots.
     trusted_variance
         Corrections that rest on the states count half in a direction with this spatial variance.
+    least_type_likeness
+        Pieces can be patients only if the covariances of their cell types usually have this cosine.
     least_piece_shift
         Pieces that are alike are sections if the batch effect between them has this variance.
     n_probes, n_anchors, probe_hops
@@ -91,6 +93,7 @@ class IntegrationSettings:
     patient_spots: int = 5000
     prior_spots: float = 20.0
     trusted_variance: float = 0.25
+    least_type_likeness: float = 0.55
     least_piece_shift: float = 0.2
     n_probes: int = 200
     n_anchors: int = 800
