@@ -11,7 +11,8 @@ from spotweave import io
 
 from . import _options as options
 from ._conditions import check_design, compare_conditions, take_design
-from ._files import COMPARISONS, RESULTS, diagnose, outputs, read_inputs, write_csv, write_results
+from ._files import COMPARISONS, RESULTS, diagnose, outputs, read_inputs, write_results
+from ._labels import drawn_files, read_drawing, take_drawing
 from ._messages import Group
 from ._status import step
 
@@ -42,7 +43,8 @@ def _add_histology(data: "Table", views: Collection[str], keywords: dict[str, An
 
 
 @main.command()
-@options.n_domains(required=True, help="How many domains to find, or 'auto'.")
+@options.n_domains(help="How many domains to find, or 'auto'. With --labels, by default as many as it names.")
+@options.labels
 @options.out_folder
 @options.inputs
 @options.expression
@@ -68,17 +70,21 @@ def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, *
     Each INPUT is a folder from Space Ranger, Xenium, MERSCOPE or CosMx; an h5ad, h5mu or Zarr store; a Stereo-seq GEM
     file; or a table of counts. Writes domains.csv, result.h5ad, report.html and model/, and says whether the data
     support the domains. With --condition-key, also writes differential_expression.csv and composition.csv.
+
+    With --labels, regions drawn in the report, QuPath, Xenium Explorer or Loupe guide the domains and name them.
     """
+    drawing = take_drawing(given)
     design = take_design(given)
     is_comparing = "condition_key" in design
     names = [*RESULTS, "model/model.h5", *(COMPARISONS if is_comparing else [])]
-    with outputs(out, names, inputs, overwrite, report=not no_report) as folder:
+    with outputs(out, names, [*inputs, *drawn_files(drawing)], overwrite, report=not no_report) as folder:
         data, keywords = read_inputs(inputs, given)
         io.check_storable(io.as_anndata(data))
+        keywords |= read_drawing(data, drawing, keywords)
         check_design(data, design, keywords)
         _add_histology(data, keywords.get("views", ()), keywords)
         with step(f"Finding domains in {data.n_obs:,} spots"):
-            model = sw.tl.domains(data, keywords.pop("n_domains"), **keywords)
+            model = sw.tl.domains(data, keywords.pop("n_domains", None), **keywords)
             model.save(folder / "model")
         key = keywords["key_added"]
         tests, findings = compare_conditions(data, key, design, keywords) if is_comparing else ({}, [])
@@ -125,7 +131,7 @@ def predict(model: Path, inputs: tuple[Path, ...], out: Path, overwrite: bool, n
     show_default=True,
     help="Any of spectral, sthgcl, dmgcn, leiden, harmony, stagate and staligner, or columns of labels.",
 )
-@options.n_domains(required=False, help="How many domains to find; by default, as many as the annotation has.")
+@options.n_domains(help="How many domains to find; by default, as many as the annotation has.")
 @click.option("--label-key", metavar="COLUMN", help="The annotation to score against.")
 @click.option("--seeds", metavar="N", type=click.IntRange(1), default=1, show_default=True, help="Runs of each method.")
 @options.out_folder
@@ -143,7 +149,7 @@ def compare(inputs: tuple[Path, ...], out: Path, overwrite: bool, methods: str, 
             scores = sw.comparison.compare(data, names, seeds=seeds, **keywords)
         if (scores["error"] != "").all():
             raise ValueError(f"Every method failed. {scores['error'].iloc[0]}")
-        write_csv(scores, folder / "comparison.csv")
+        io.write_csv(scores, folder / "comparison.csv")
         with step("Drawing the maps"):
             sw.pl.comparison(data, scores, save=folder / "comparison.png")
     whole = scores[scores["pooled"]] if scores["pooled"].any() else scores

@@ -1,7 +1,6 @@
 """What the commands read and write."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -25,8 +24,6 @@ logger = logging.getLogger(__name__)
 RESULTS = ["domains.csv", "result.h5ad"]
 COMPARISONS = ["composition.csv", "differential_expression.csv"]
 _READ_OPTIONS = ("coordinates", "bin_size", "genes", "drop_unmatched", "table_key", "lazy")
-# Some spreadsheets also start a cell at a semicolon, a tab or a line break, whatever the quotes say.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])(?![-+]\d+\.?\d*$)")
 
 
 def outputs(
@@ -97,7 +94,7 @@ def write_results(
     with step("Writing the results"):
         tables = {folder / file: content for file, content in {"domains.csv": table, **(tests or {})}.items()}
         for path, content in tables.items():
-            write_csv(content, path)
+            io.write_csv(content, path)
         adata.strings_to_categoricals()
         io.write_data(folder / "result.h5ad", adata, io.checksum_attribute(*tables))
     if report:
@@ -130,14 +127,3 @@ def diagnose(data: "Table", key: str, sample_key: str | None = None) -> list[str
 
 def _counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def write_csv(table: "pd.DataFrame", path: Path) -> None:
-    """Write a table in which no spreadsheet finds a formula: such text gets a leading apostrophe."""
-    text = table.select_dtypes(exclude=["number", "bool"])
-    safe = {name: column.astype(object).map(_as_text, na_action="ignore") for name, column in text.items()}
-    table.assign(**safe).to_csv(path, index=False, float_format="%.4g")
-
-
-def _as_text(value: object) -> str:
-    return _FORMULA.sub(r"\1'", str(value))

@@ -52,9 +52,20 @@ def _views(
     return kinds or list(views) or None
 
 
-def n_domains(*, required: bool, help: str) -> Decorator:
+def _labels(
+    context: click.Context, param: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, Path] | list[Path] | None:
+    pairs = [text.split("=", 1) for text in texts if "=" in text and not Path(text).exists()]
+    if not pairs:
+        return [EXISTING(text, param, context) for text in texts] or None
+    if len(dict(pairs)) < len(texts):
+        raise click.BadParameter("Give a different slice for every file, or a slice for none.")
+    return {name: EXISTING(text, param, context) for name, text in pairs}
+
+
+def n_domains(*, help: str) -> Decorator:
     """The number of domains."""
-    return click.option("--n-domains", "-k", metavar="K", required=required, callback=_n_domains, help=help)
+    return click.option("--n-domains", "-k", metavar="K", callback=_n_domains, help=help)
 
 
 def keywords(flag: str, name: str, help: str) -> Decorator:
@@ -95,6 +106,24 @@ inputs = _together(
     click.option("--slice-key", metavar="COLUMN", help="The column that tells slices apart within an input."),
     click.option("--one-slice", is_flag=True, help="Treat each input as one slice, whatever its columns say."),
     click.option("--spatial-key", metavar="NAME", help="The coordinates in obsm, if they are not 'spatial'."),
+)
+pixel_size = click.option(
+    "--pixel-size",
+    metavar="LENGTH",
+    type=click.FloatRange(0, min_open=True),
+    help="The side of a pixel of the shapes, in the unit of the coordinates; by default 1, or 0.2125 for Xenium.",
+)
+labels = _together(
+    click.option(
+        "--labels",
+        "path",
+        metavar="[SLICE=]FILE",
+        multiple=True,
+        callback=_labels,
+        help="Drawn regions that guide the domains: a GeoJSON or CSV file, or a folder of them. Repeatable.",
+    ),
+    click.option("--labels-column", "column", metavar="NAME", help="The column or property that names the regions."),
+    pixel_size,
 )
 conditions = _together(
     click.option("--condition-key", metavar="COLUMN", help="Conditions to compare within each domain."),

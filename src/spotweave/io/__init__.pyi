@@ -2,11 +2,17 @@ from ._atomic import NO_SPACE as NO_SPACE
 from ._atomic import staged as staged
 from ._containers import as_anndata as as_anndata
 from ._containers import located_table as located_table
+from ._csv import write_csv as write_csv
+from ._drawn import Drawn as Drawn
+from ._geojson import write_geojson as write_geojson
 from ._hdf5 import write_hdf5 as write_hdf5
 from ._ownership import DEMO_TITLE as DEMO_TITLE
 from ._ownership import checksum_attribute as checksum_attribute
 from ._ownership import is_demo_picture as is_demo_picture
 from ._read import read as read
+from ._regions import read_regions as read_regions
+from ._regions import read_shapes as read_shapes
+from ._regions import region_files as region_files
 from ._samples import slice_names as slice_names
 from ._signals import stoppable as stoppable
 from ._slices import join_slices as join_slices

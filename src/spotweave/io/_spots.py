@@ -32,7 +32,7 @@ class SpotTable:
     Columns are addressed by position, since their names may be empty or repeated.
     """
 
-    def __init__(self, path: Path, frame: pd.DataFrame | None = None) -> None:
+    def __init__(self, path: Path, frame: pd.DataFrame | None = None, *, comments: bool = False) -> None:
         self.path = path
         self._text = None
         if frame is not None:
@@ -42,9 +42,13 @@ class SpotTable:
                 stored = pd.read_parquet(io.BytesIO(unpacked(path)))
             self._frame = stored.reset_index(drop=isinstance(stored.index, pd.RangeIndex) and not stored.index.name)
         else:
-            self._text = TextTable(path, optional_header=True)
+            self._text = TextTable(path, optional_header=True, comments=comments)
             self._frame = self._text.frame()
         self.columns = [str(name) for name in self._frame.columns]
+        self.preamble = self._text.preamble if self._text else []
+
+    def __len__(self) -> int:
+        return len(self._frame)
 
     def require(self, *names: str) -> list[int]:
         """The positions of columns that must be there."""

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ MAX_LINE = 2**24
 _SAMPLE_LINES = 30
 _MISSING = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A"]
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_COMMENT = re.compile(r'\s*("?#|$)')
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 # pandas writes 7.0 where a column once had a gap, and R writes 100000 as 1e+05.
@@ -38,9 +40,12 @@ class TextTable:
         The name of each column. It is empty where the file gives none.
     """
 
-    def __init__(self, path: Path, *, optional_header: bool = False) -> None:
+    def __init__(self, path: Path, *, optional_header: bool = False, comments: bool = False) -> None:
         self.path = path
-        lines = _first_lines(path)
+        first_lines = _first_lines(path)
+        # A comment may hold separators, and would then pass for the header.
+        n_comments = len(list(takewhile(_COMMENT.match, first_lines))) if comments else 0
+        lines = ["\n"] * n_comments + first_lines[n_comments:]
         self._separator = _separator(lines)
         self._longest = max(map(len, lines))
         with reading(path):
@@ -48,7 +53,7 @@ class TextTable:
         start = next((i for i, row in enumerate(rows) if sum(map(bool, row)) > 1), None)
         if start is None:
             raise ReadError(f"{path} holds no table with columns separated by commas, semicolons or tabs.")
-        self.preamble = [line.strip() for line in lines[:start]]
+        self.preamble = [line.strip() for line in first_lines[:start]]
         header = rows[start]
         headless = optional_header and bool(header[0]) and all(_NUMBER.fullmatch(x) for x in header[1:] if x)
         self._skip = start + (not headless)

@@ -11,8 +11,8 @@ from matplotlib.transforms import Bbox
 from scipy.spatial import KDTree
 
 from spotweave.data import Setup, Table, library_image, main_table
-from spotweave.graph import split_by_depth, spot_spacing
-from spotweave.result import read_column
+from spotweave.geometry import Section, read_sections
+from spotweave.graph import spot_spacing
 
 from ._style import MapStyle
 
@@ -26,20 +26,6 @@ _SPOTS_PER_FIGURE = 200_000
 _STRAY_SHARE = 0.005
 _FEWEST_FOR_SPACING = 100
 _THINNING_STEPS = 12
-
-
-@dataclass
-class Section:
-    """The spots that belong in one panel: a slice, or one depth of a slice with three coordinates."""
-
-    slice_name: str
-    depth_name: str
-    rows: np.ndarray
-
-    @property
-    def title(self) -> str:
-        """The name of the slice and of the depth."""
-        return ", ".join(filter(None, [self.slice_name, self.depth_name]))
 
 
 @dataclass
@@ -58,7 +44,7 @@ def read_views(
     """The `wanted` slices, or else `most` of them, thinned for a figure that draws each `repeats` times."""
     coordinates = setup.coordinates(table)
     xy = coordinates[:, :2]
-    everything = _sections(table, setup, coordinates if style.split_z else xy)
+    everything = read_sections(table, setup, coordinates if style.split_z else xy)
     sections = _choose_sections(everything, wanted, most)
     crops = _read_crops(style, sections, xy)
     n_slices = len({section.slice_name for section in everything})
@@ -88,20 +74,6 @@ def choose_names(wanted: Names, names: list[str], option: str) -> list[str]:
     if not chosen or not set(chosen) <= set(names):
         raise KeyError(f"{option}={wanted!r} must name some of {names}.")
     return chosen
-
-
-def _sections(table: Table, setup: Setup, coordinates: np.ndarray) -> list[Section]:
-    if setup.slice_key is None:
-        slices = {"": np.arange(table.n_obs)}
-    else:
-        column = read_column(table, setup.slice_key)
-        members = pd.Series(column.codes).groupby(column.codes).indices
-        slices = {column.categories[code]: members[code] for code in sorted(members) if code >= 0}
-    return [
-        Section(name, depth_name, rows[part])
-        for name, rows in slices.items()
-        for depth_name, part in split_by_depth(coordinates[rows]).items()
-    ]
 
 
 def _choose_sections(sections: list[Section], wanted: Names | None, most: int) -> list[Section]:

@@ -11,6 +11,7 @@ from ._hierarchy import hierarchy as hierarchy
 from ._histology import image_features as image_features
 from ._markers import markers as markers
 from ._pseudobulk import pseudobulk as pseudobulk
+from ._regions import regions as regions
 from ._relabel import relabel as relabel
 from ._samples import find_sample_key as find_sample_key
 from ._spatial_genes import spatial_genes as spatial_genes
