@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from spotweave.data import Table
 
 _MODELS = click.Choice(["spectral", "sthgcl", "dmgcn"], case_sensitive=False)
+_VIEWERS = click.Choice(["qupath", "xenium", "loupe", "spatialdata"], case_sensitive=False)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -32,6 +33,11 @@ def main() -> None:
 def _is_default(option: str) -> bool:
     """Whether the user left an option out. A file that they did not name is replaced only if it is ours."""
     return click.get_current_context().get_parameter_source(option) is click.core.ParameterSource.DEFAULT
+
+
+def _stored_result(path: Path) -> Path:
+    """The result in an output folder, or else the store that the path itself is."""
+    return path / "result.h5ad" if (path / "result.h5ad").is_file() else path
 
 
 def _add_histology(data: "Table", views: Collection[str], keywords: dict[str, Any]) -> None:
@@ -163,7 +169,7 @@ def compare(inputs: tuple[Path, ...], out: Path, overwrite: bool, methods: str, 
 @click.argument("result", type=options.EXISTING)
 @click.option("--out", "-o", type=_FILE, default="report.html", show_default=True, help="The page to write.")
 @options.overwrite
-@click.option("--key", metavar="COLUMN", default="domain", show_default=True, help="The column of domains.")
+@options.key
 @click.option("--title", help="The heading of the page.")
 @click.option("--cell-type-key", metavar="COLUMN", help="Cell types, to show what each domain is made of.")
 @options.table_key
@@ -173,7 +179,7 @@ def report(result: Path, out: Path, overwrite: bool, lazy: bool, **keywords: Any
 
     RESULT is the output folder of 'spotweave run', or any h5ad, h5mu or Zarr store that holds domains.
     """
-    source = result / "result.h5ad" if (result / "result.h5ad").is_file() else result
+    source = _stored_result(result)
     with io.staged(
         out.parent, [out.name], overwrite=overwrite, only_ours=_is_default("out"), sources=[source]
     ) as folder:
@@ -182,6 +188,28 @@ def report(result: Path, out: Path, overwrite: bool, lazy: bool, **keywords: Any
         with step("Making the report"):
             sw.report(data, folder / out.name, **keywords)
     click.echo(f"The report is {out}.")
+
+
+@main.command()
+@click.argument("result", type=options.EXISTING)
+@click.option("--to", required=True, type=_VIEWERS, help="The program that is to open the files.")
+@options.out_folder
+@options.key
+@click.option("--min-size", metavar="N", type=click.IntRange(1), help="Merge outlines of under N spots into others.")
+@options.pixel_size
+@click.option("--slice-key", metavar="COLUMN", help="The column of slices, if not that of the run.")
+@options.table_key
+@options.lazy
+def export(result: Path, out: Path, lazy: bool, **given: Any) -> None:
+    """Write domains for QuPath, Xenium Explorer, Loupe or SpatialData.
+
+    RESULT is as for 'report'. Writes a file for each slice, which 'run --labels' also reads.
+    """
+    with step("Reading the data"):
+        data = sw.read(_stored_result(result), lazy=lazy)
+    with step("Writing the files"):
+        paths = sw.export(data, out, **{name: value for name, value in given.items() if value is not None})
+    click.echo(f"The file is {paths[0]}." if len(paths) == 1 else f"The {len(paths)} files are in {out}.")
 
 
 @main.command()

@@ -78,6 +78,7 @@ seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show
 n_jobs = click.option("--n-jobs", type=click.IntRange(1), help="Threads to use; by default, all cores up to 8.")
 lazy = click.option("--lazy", is_flag=True, help="Leave the counts of an h5ad or Zarr input on disk.")
 table_key = click.option("--table-key", metavar="NAME", help="The table of a SpatialData store.")
+key = click.option("--key", metavar="COLUMN", default="domain", show_default=True, help="The column of domains.")
 key_added = click.option("--key-added", metavar="NAME", default="domain", show_default=True, help="Name of the result.")
 with_report = click.option("--no-report", is_flag=True, help="Do not write report.html.")
 views = click.option(

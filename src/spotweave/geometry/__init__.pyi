@@ -1,4 +1,9 @@
 from ._covering import Coverage as Coverage
 from ._covering import rescaling as rescaling
+from ._distances import Terrain as Terrain
+from ._measures import measure as measure
+from ._mesh import UNLABELLED as UNLABELLED
+from ._mesh import Mesh as Mesh
+from ._patches import Patches as Patches
 from ._sections import Section as Section
 from ._sections import read_sections as read_sections

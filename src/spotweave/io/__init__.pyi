@@ -4,6 +4,7 @@ from ._containers import as_anndata as as_anndata
 from ._containers import located_table as located_table
 from ._csv import write_csv as write_csv
 from ._drawn import Drawn as Drawn
+from ._exports import exporting as exporting
 from ._geojson import write_geojson as write_geojson
 from ._hdf5 import write_hdf5 as write_hdf5
 from ._ownership import DEMO_TITLE as DEMO_TITLE

@@ -25,6 +25,7 @@ def staged(
     only_ours: bool = False,
     stale: Sequence[str] = (),
     sources: Sequence[Path] = (),
+    renewed: Sequence[str] = (),
 ) -> Iterator[Path]:
     """Yield a scratch folder in which to write files, and move them into ``folder`` once all are complete.
 
@@ -46,11 +47,13 @@ def staged(
         that the block does not write.
     sources
         The files and folders that the data come from, which are never replaced.
+    renewed
+        Those of ``names`` that are our own records, and are replaced even without ``overwrite``.
     """
 
     def check(name: str) -> None:
         _check_parents(folder, name)
-        _check_destination(folder / name, overwrite, only_ours, sources)
+        _check_destination(folder / name, overwrite or name in renewed, only_ours, sources)
 
     with stoppable(), _naming_a_full_disk(folder), ExitStack() as stack:
         # Leaving this block stops before the files are moved, even if a library has swallowed the interrupt.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 WRITER_ATTRIBUTE = "written_by"
 DEMO_TITLE = "spotweave demo"
+EXPORT_RECORD = ".spotweave-export.json"
 
 _DOMAINS_HEADER = b"spot,slice,domain,confidence"
 _COMPARISON_HEADER = b"method,slice,seed,pooled,n_domains,"
@@ -30,10 +31,25 @@ def is_demo_picture(path: Path) -> bool:
 
 def checksum_attribute(*tables: Path) -> dict[str, str]:
     """The attributes by which ``result.h5ad`` later shows whether the tables beside it were edited."""
-    return {f"{table.stem}_csv_sha256": hashlib.sha256(table.read_bytes()).hexdigest() for table in tables}
+    return {f"{table.stem}_csv_sha256": checksum(table) for table in tables}
+
+
+def checksum(path: Path) -> str:
+    """The SHA-256 of a file."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def exported_checksums(folder: Path) -> dict[str, str]:
+    """The checksum that each file had when it was exported to a folder, by its name."""
+    record = folder / EXPORT_RECORD
+    return json.loads(record.read_bytes())["sha256"] if is_ours(record) else {}
 
 
 def _is_recognised(path: Path) -> bool:
+    if path.name == EXPORT_RECORD:
+        return json.loads(path.read_bytes())[WRITER_ATTRIBUTE] == "spotweave"
+    if recorded := exported_checksums(path.parent).get(path.name):
+        return recorded == checksum(path)
     suffix = path.suffix.lower()
     if suffix in (".h5", ".h5ad", ".h5mu"):
         return _is_our_hdf5(path)
@@ -57,7 +73,7 @@ def _is_our_table(path: Path) -> bool:
     result = path.with_name("result.h5ad")
     with h5py.File(result) as file:
         if WRITER_ATTRIBUTE in file.attrs:
-            return all(file.attrs[name] == checksum for name, checksum in checksum_attribute(path).items())
+            return all(file.attrs[name] == value for name, value in checksum_attribute(path).items())
     return path.name == "domains.csv" and _is_first_result(result)
 
 

@@ -6,6 +6,11 @@ from ._diagnosis import diagnosis as diagnosis
 from ._differential import differential_expression as differential_expression
 from ._fit import history as history
 from ._fit import n_domains as n_domains
+from ._shapes import border_distance as border_distance
+from ._shapes import gradient as gradient
+from ._shapes import gradient_genes as gradient_genes
+from ._shapes import outlines as outlines
+from ._shapes import patches as patches
 from ._tissue import confidence as confidence
 from ._tissue import denoised as denoised
 from ._tissue import domains as domains

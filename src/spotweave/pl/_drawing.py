@@ -90,6 +90,14 @@ def map_panels(views: Sequence[View], ax: Panels, ncols: int | None = None) -> l
     return make_panels(n, ax, ncols=ncols, size=panel_size(views, side, min(ncols, n)))
 
 
+def draw_background(ax: Axes, view: View, style: MapStyle) -> None:
+    """Give a panel the limits of a view, and its image."""
+    if view.image is not None:
+        _draw_image(ax, *view.image, style)
+    ax.set(xlim=view.limits.intervalx, ylim=view.limits.intervaly[::-1], aspect="equal")
+    ax.apply_aspect()
+
+
 def draw_labels(ax: Axes, view: View, labels: pd.Categorical, colors: Colors, size: float, style: MapStyle) -> None:
     """Draw the label of each spot of a view. Those that `colors` does not name are drawn as missing."""
     codes = labels.set_categories(list(colors)).codes
@@ -178,10 +186,7 @@ def _draw(
 ) -> None:
     if not size > 0:
         raise ValueError(f"size is a factor on the dots' diameter and must be positive, not {size}.")
-    if view.image is not None:
-        _draw_image(ax, *view.image, style)
-    ax.set(xlim=view.limits.intervalx, ylim=view.limits.intervaly[::-1], aspect="equal")
-    ax.apply_aspect()
+    draw_background(ax, view, style)
 
     # Dots overlap a little to read as areas, but leave gaps through which an image shows.
     diameters = size * view.diameters * (1.1 if view.image is None else 0.8)

@@ -21,7 +21,7 @@ from ._drawing import (
     size_figure,
 )
 from ._figure import COLORBAR_INCHES, Panels, Save, finish
-from ._maps import Names, choose_names, read_views
+from ._maps import Names, View, choose_names, read_views
 from ._style import MapStyle
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MOST_SLICES = 24
+MOST_SLICES = 24
 _RARE_GENE_HEADROOM = 10
 
 
@@ -93,7 +93,7 @@ def domains(
     if groups is not None:
         colors = {name: colors[name] for name in choose_names(groups, labels.names, "groups")}
     setup = labels.setup(slice_key, spatial_key)
-    views = read_views(labels.table, setup, slices, style, image=image, most=_MOST_SLICES)
+    views = read_views(labels.table, setup, slices, style, image=image, most=MOST_SLICES)
 
     axes = map_panels(views, ax, ncols)
     for panel, view in zip(axes, views, strict=True):
@@ -142,17 +142,24 @@ def confidence(
     if n_edited := np.count_nonzero(np.isnan(values) & (labels.values.codes >= 0)):
         logger.warning("%d spots are grey, because their labels were edited and so have no confidence.", n_edited)
     style = MapStyle.read(kwargs, "numbers", ax)
-    norm = style.color_scale(values, top=1)
     setup = labels.setup(slice_key, spatial_key)
-    views = read_views(labels.table, setup, slices, style, image=image, most=_MOST_SLICES)
+    views = read_views(labels.table, setup, slices, style, image=image, most=MOST_SLICES)
+    axes = map_numbers(views, values, "confidence", style, size, ncols, ax)
+    return finish(axes, save, style.dpi)
 
+
+def map_numbers(
+    views: list[View], values: np.ndarray, title: str, style: MapStyle, size: float, ncols: int | None, ax: Panels
+) -> list[Axes]:
+    """Map a number for every spot on one scale, which runs from 0 to 1 unless the style sets it."""
+    norm = style.color_scale(values, top=1)
     axes = map_panels(views, ax, ncols)
     for panel, view in zip(axes, views, strict=True):
         draw_numbers(panel, view, values[view.rows], norm, size, style)
     annotate_maps(axes, [view.title for view in views], style)
     size_figure(axes, style, is_new=ax is None, extra_width=COLORBAR_INCHES * style.colorbar)
-    share_colorbar(axes, "confidence", style)
-    return finish(axes, save, style.dpi)
+    share_colorbar(axes, title, style)
+    return axes
 
 
 def denoised(

@@ -1,3 +1,4 @@
+from ._border_distance import border_distance as border_distance
 from ._cluster import cluster as cluster
 from ._composition import Composition as Composition
 from ._composition import composition as composition
@@ -7,9 +8,13 @@ from ._diagnose import diagnose as diagnose
 from ._differential import differential_expression as differential_expression
 from ._domains import domains as domains
 from ._enrich import enrich as enrich
+from ._export import export as export
+from ._gradient import gradient as gradient
 from ._hierarchy import hierarchy as hierarchy
 from ._histology import image_features as image_features
 from ._markers import markers as markers
+from ._outlines import outlines as outlines
+from ._patches import patches as patches
 from ._pseudobulk import pseudobulk as pseudobulk
 from ._regions import regions as regions
 from ._relabel import relabel as relabel
