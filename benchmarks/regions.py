@@ -93,7 +93,10 @@ def times(data: Path) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     centres = KDTree(rng.uniform(0, 1000, (300, 2)))
     tissues = {}
-    for name, xy in {"random": rng.uniform(0, 1000, (10**6, 2)), "grid": np.indices((1000, 1000)).reshape(2, -1).T}.items():
+    for name, xy in {
+        "random": rng.uniform(0, 1000, (10**6, 2)),
+        "grid": np.indices((1000, 1000)).reshape(2, -1).T,
+    }.items():
         tissues[name] = (xy, centres.query(xy)[1] % 12)
     marrow = ad.read_h5ad(data / "xenium_marrow.h5ad")
     sw.tl.domains(marrow, 8)

@@ -1,6 +1,7 @@
-"""Reading regions that were drawn in other programs."""
+"""Regions in from other programs, and domains out to them."""
 
 import json
+from pathlib import Path
 
 import anndata as ad
 import geopandas
@@ -47,8 +48,7 @@ def feature(shape, name=None, color=(255, 0, 0), **properties):
 
 
 def write(name, text):
-    with open(name, "w", encoding="utf-8", newline="") as file:  # noqa: PTH123
-        file.write(text)
+    Path(name).write_bytes(text.encode())
     return name
 
 
@@ -252,3 +252,99 @@ def test_a_column_of_the_user_is_kept():
 def test_a_table_of_shapes_with_circles():
     frame = geopandas.GeoDataFrame({"radius": [11.0]}, geometry=[shapely.Point(1100, 1100)], index=["dot"])
     assert counts(sw.tl.regions(grid(), frame)) == {"dot": 5}
+
+
+def with_domains(adata):
+    """A ring around a core, with a speck in the rest, under names that are awkward in files."""
+    radii = np.linalg.norm(adata.obsm["spatial"] - 1100, axis=1)
+    labels = np.select([radii < 30, radii < 60], ["=core", "ring, β"], "rest").astype(object)
+    labels[[21, 22]] = ["=core", None]
+    adata.obs["domain"] = pd.Categorical(labels)
+    adata.uns["domain_colors"] = ["red", "#00ff0080", "tab:blue"]
+    return adata
+
+
+@pytest.mark.parametrize("to", ["qupath", "xenium", "loupe", "spatialdata"])
+def test_an_export_comes_back_whole(to, contents):
+    adata = with_domains(pair())
+    adata.obs["slice"] = adata.obs["slice"].cat.rename_categories(["../a b", "CON"])
+    before = contents(adata)
+    paths = sw.export(adata, "out", to=to)
+    assert contents(adata) == before
+    assert [path.with_suffix("") for path in paths] == [Path("out/_a_b"), Path("out/_CON")]
+    assert list(sw.tl.regions(adata, "out").astype(str)) == list(adata.obs["domain"].astype(str))
+    assert to == "loupe" or adata.uns["drawn_colors"] == ["#ff0000", "#00ff00", "#1f77b4"]
+
+
+def test_each_viewer_gets_its_own_format():
+    (_, loupe) = sw.export(with_domains(pair()), "loupe", to="loupe")
+    assert loupe.read_text().splitlines()[:2] == ["Barcode,domain", "AAAAAAAAAAAAAAAA-1,rest"]
+    xenium = with_domains(grid("xenium"))
+    lines = sw.export(xenium, "xenium", to="xenium")[0].read_text().splitlines()
+    assert (lines[0], lines[22], len(lines)) == ("cell_id,group,color", "fbaaaaaa-1,'=core,#ff0000", 400)
+    (path,) = sw.export(xenium, "qupath", to="qupath", min_size=2)
+    core, rest, _ = json.loads(path.read_text())["features"]
+    assert core["properties"] == {"objectType": "annotation", "classification": {"name": "=core", "color": [255, 0, 0]}}
+    assert len(core["geometry"]["coordinates"]) == 1
+    assert np.allclose(
+        shapely.geometry.shape(rest["geometry"]).bounds, np.array([995, 995, 1195, 1195]) / 0.2125, atol=2
+    )
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_only_an_unchanged_export_is_replaced(monkeypatch):
+    adata = with_domains(pair())
+    first, second = sw.export(adata, "out", to="loupe")
+    sw.export(adata, "out", to="qupath")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        sw.export(adata, "out", to="loupe")
+    adata.obs["domain"] = adata.obs["domain"].cat.rename_categories(["a", "b", "c"])
+    sw.export(adata, "out", to="loupe", overwrite=True)
+    assert ",b" in first.read_text()
+
+    second.write_text(second.read_text().replace(",b", ",mine"))
+    before = files()
+    with pytest.raises(FileExistsError, match="not as spotweave wrote it"):
+        sw.export(adata, "out", to="loupe", overwrite=True)
+
+    def fail_on_the_second(path, *_):
+        path.write_text("half")
+        if path.stem == "A10":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(sw.io, "write_geojson", fail_on_the_second)
+    with pytest.raises(KeyboardInterrupt):
+        sw.export(adata, "out", to="qupath", overwrite=True)
+    assert files() == before
+
+
+@pytest.mark.parametrize("coordinates", ["own", "global", "none"])
+def test_shapes_go_in_and_out_of_a_spatialdata(coordinates):
+    import spatialdata as sd
+    from spatialdata.models import ShapesModel, TableModel
+    from spatialdata.transformations import Scale
+
+    adata = with_domains(grid())
+    xy = adata.obsm.pop("spatial")
+    if coordinates != "none":
+        adata.obsm["spatial"] = xy * {"own": 1, "global": 4}[coordinates]
+    adata.obs = adata.obs.assign(region=pd.Categorical(["cells"] * 400), instance=range(400))
+    cells = ShapesModel.parse(xy, geometry=0, radius=3, transformations={"global": Scale([4, 4], ("x", "y"))})
+    drawn = geopandas.GeoDataFrame({"label": ["left", "right"]}, geometry=[LEFT, RIGHT])
+    drawn = ShapesModel.parse(drawn.set_geometry(drawn.scale(4, 4, origin=(0, 0))))
+    table = TableModel.parse(adata, region="cells", region_key="region", instance_key="instance")
+    sdata = sd.SpatialData(shapes={"cells": cells, "halves": drawn}, tables={"table": table})
+
+    assert list(sw.tl.regions(sdata, "halves")) == HALVES
+    for _ in range(2):
+        sw.tl.outlines(sdata)
+    placed = sd.transform(sdata["domain_outlines"], to_coordinate_system="global")
+    assert np.allclose(placed.total_bounds, 4 * np.array([995, 995, 1195, 1195]), atol=2)
+    with pytest.raises(ValueError, match="not replaced"):
+        sw.tl.outlines(sdata, key_added="halves")
+    sdata.write("a.zarr")
+    back = sw.tl.regions(sd.read_zarr("a.zarr"), "domain_outlines")
+    assert list(back.astype(str)) == list(adata.obs["domain"].astype(str))

@@ -1,6 +1,8 @@
 from ._covering import Coverage as Coverage
 from ._covering import rescaling as rescaling
 from ._distances import Terrain as Terrain
+from ._layers import interpolated as interpolated
+from ._layers import layer_order as layer_order
 from ._measures import measure as measure
 from ._mesh import UNLABELLED as UNLABELLED
 from ._mesh import Mesh as Mesh

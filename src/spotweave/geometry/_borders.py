@@ -65,9 +65,10 @@ class Borders:
         return np.linalg.norm(self.middles - self.starts, axis=1)
 
     def points(self, steps: np.ndarray) -> np.ndarray:
-        """Points closely spaced along some borders, given by their steps in both directions."""
+        """Points closely spaced along some borders, which are given by their steps in both directions."""
         is_forward = self.inner < self.outer
-        return np.vstack([self.starts[steps & is_forward], self.middles[steps]])
+        # A bend can lie well to one side, and at the edge of the tissue it lies outside.
+        return np.vstack([self.starts[steps & is_forward], self.middles[steps & is_forward & ~self.bends]])
 
     def polygons(self, patch_of_vertex: np.ndarray, patches: np.ndarray) -> np.ndarray:
         """The polygon, with its holes, of each of some patches."""

@@ -43,4 +43,4 @@ def ghosts(xy: np.ndarray, spacing: float) -> np.ndarray:
     distances, _ = tree.query(spots + reach * outward, distance_upper_bound=0.99 * reach)
     found = (spots + spacing * outward)[np.isinf(distances)]
     found = found[np.lexsort(found.T)]
-    return found[~pd.DataFrame(np.round(found / (_FINEST * spacing))).duplicated()]
+    return found[~pd.DataFrame(np.round((found - xy.min(0)) / (_FINEST * spacing))).duplicated()]

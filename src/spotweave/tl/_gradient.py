@@ -6,11 +6,9 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.csgraph import connected_components
 
 from spotweave.data import Container
-from spotweave.geometry import Terrain
-from spotweave.graph import chain_order
+from spotweave.geometry import Terrain, interpolated, layer_order
 from spotweave.messages import announce, option, progress
 from spotweave.result import Labels
 
@@ -52,8 +50,8 @@ def gradient(
     data
         An AnnData, MuData or SpatialData.
     order
-        The domains from depth 0 to depth 1. Spots of other domains get no depth. By default, all domains are put in a
-        row by the borders that they share.
+        The domains from depth 0 to depth 1. Spots of other domains get no depth. By default, the domains are put in
+        a row by the borders that they share, and one that is no layer, such as a nucleus, takes the depth around it.
     key
         The column of labels in ``obs``.
     genes
@@ -104,13 +102,17 @@ def gradient(
     terrains = [Terrain(slices.xy[s.rows], codes[s.rows], min_size) for s in progress(slices.sections, "Borders")]
     contacts = np.sum([terrain.contacts(len(labels.names)) for terrain in terrains], axis=0)
     if sequence is None:
-        sequence = _found_order(contacts)
+        sequence = layer_order(contacts, labels.values.value_counts().to_numpy())
     names = [labels.names[code] for code in sequence]
     _check_layers(contacts[np.ix_(sequence, sequence)], names)
     depths = np.full(len(codes), np.nan)
     for section, terrain in zip(slices.sections, terrains, strict=True):
         depths[section.rows] = terrain.depths(sequence)
-    depths[~np.isin(codes, sequence)] = np.nan
+        if order is None:
+            depths[section.rows] = interpolated(terrain.xy, terrain.codes, depths[section.rows])
+    depths[codes < 0 if order is None else ~np.isin(codes, sequence)] = np.nan
+    if order is None and (others := [name for name in labels.names if name not in names]):
+        logger.warning("The layers are %s. The domain(s) %s take the depth of the layers around them.", names, others)
 
     result = {"order": names, "column": key_added}
     trends = None if measured is None else gene_trends(measured, depths, slices, sample_key)
@@ -126,17 +128,6 @@ def _given_order(labels: Labels, order: Sequence[str | int]) -> np.ndarray:
     if len(set(codes)) < max(len(codes), 2):
         raise ValueError(f"{option('order')} must name at least two domains, each once, not {list(order)}.")
     return codes
-
-
-def _found_order(contacts: np.ndarray) -> np.ndarray:
-    """The largest set of domains that touch each other, in a row that starts at the end with the earlier name."""
-    _, groups = connected_components(contacts)
-    members = np.flatnonzero(groups == np.bincount(groups).argmax())
-    if len(members) < 2:
-        return members
-    shared = contacts[np.ix_(members, members)]
-    order = members[chain_order(shared / shared.max())]
-    return order if order[0] < order[-1] else order[::-1]
 
 
 def _check_layers(contacts: np.ndarray, names: list[str]) -> None:

@@ -36,7 +36,7 @@ def covering_shapes(
     is_astray = ~spots.are_on_tissue(shapes)
     covers_nothing = (covering < 0).all()
     if pixel_size is None or covers_nothing:
-        misses = covers_nothing or 2 * is_astray.sum() >= len(shapes)
+        misses = bool(covers_nothing or 2 * is_astray.sum() >= len(shapes))
         advice = _likelier_unit(spots, original, size, other_units(slices, name), misses=misses)
         tissue = f"the slice {name!r}" if name else "the tissue"
         extents = f"Its shapes span {_extent(shapely.get_coordinates(shapes))}, and {tissue} {_extent(spots.xy)}."
