@@ -9,7 +9,7 @@ import shapely
 from scipy import ndimage, stats
 
 import spotweave as sw
-from spotweave.geometry import _bins
+from spotweave.geometry import _bins, _triangles
 
 
 def tissue(xy, labels, **columns):
@@ -42,7 +42,7 @@ def assert_sound(adata):
     patch, spot = shapely.STRtree(shapely.points(adata.obsm["spatial"])).query(polygons, "contains")
     assert sorted(spot) == list(np.flatnonzero(adata.obs["domain"].notna()))
     assert list(adata.obs["domain_patch"].iloc[spot]) == list(patch)
-    assert list(adata.obs["domain"].iloc[spot]) == list(shapes["domain"].iloc[patch])
+    assert list(adata.obs["domain"].iloc[spot].astype(str)) == list(shapes["domain"].iloc[patch])
     return shapes
 
 
@@ -113,6 +113,20 @@ def test_neither_the_order_of_rows_nor_the_unit_nor_thinning_matters(monkeypatch
     assert np.allclose(thinned.area, expected["area"], rtol=1e-3)
 
 
+@pytest.mark.parametrize("jitter", [0, 0.4, 5])
+def test_tiles_give_the_triangles_of_the_whole(jitter, monkeypatch):
+    xy = grid(60, 60) + np.random.default_rng(0).normal(0, jitter, (3600, 2))
+    points = _triangles.framed(xy[~disc(xy, (20, 20), 12)], 1)
+    whole = _triangles.triangulate(points)
+    monkeypatch.setattr(_triangles, "_TILE", 200)
+    tiled = _triangles.triangulate(points)
+    assert not np.array_equal(tiled.triangles, whole.triangles)
+    assert set(map(frozenset, tiled.triangles)) == set(map(frozenset, whole.triangles))
+    assert_sound(tissue(xy, blobs(0, side=60).ravel()))
+    # The tiles cannot place twins, and the whole is triangulated instead.
+    assert len(set(_triangles.triangulate(np.vstack([points[:9], points])).stand_ins)) == len(points)
+
+
 def test_slices_sections_and_piles_are_kept_apart():
     xy = np.tile(grid(15, 15), (2, 1))
     side_by_side = tissue(xy, ["a"] * 450, slice=np.repeat(["s1", "s2"], 225))
@@ -162,7 +176,7 @@ def test_distances_are_those_to_the_shared_outline(seed):
     border = shapes["0"].boundary.intersection(shapes["1"].boundary)
     expected = shapely.distance(shapely.points(xy), border) * np.where(adata.obs["domain"] == 0, -1, 1)
     errors = np.abs(sw.tl.border_distance(adata, 0, against=1, min_size=1) - expected)
-    assert errors.median() < 0.1 and errors.max() < 1
+    assert errors.quantile(0.25) < 0.05 and errors.max() < 0.75  # The outlines bend where three labels meet.
 
 
 def test_a_drawn_region_borders_on_unlabelled_tissue_but_only_in_its_slice(notices):

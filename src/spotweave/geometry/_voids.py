@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from ._bins import inner_bins
-from ._triangles import circumcentres, framed, triangulate
+from ._triangles import circles, framed, triangulate
 
 _VOID_RADIUS = 1.75  # In local spacings. Cells that lie at random leave such a gap once in some thousands.
 _SPARSEST = 5.0  # In spacings. Spots that lie farther apart than this are strays, not loose tissue.
@@ -20,9 +20,8 @@ def ghosts(xy: np.ndarray, spacing: float) -> np.ndarray:
     """
     outer = xy[inner_bins(xy, np.zeros(len(xy), int), spacing) < 0]
     points = framed(outer, spacing)
-    triangles = triangulate(points).simplices
-    centres = circumcentres(points[triangles])
-    radii = np.linalg.norm(centres - points[triangles[:, 0]], axis=1)
+    triangles = triangulate(points).triangles
+    centres, radii = circles(points[triangles])
     is_wide = np.isfinite(radii) & (radii > _VOID_RADIUS * spacing)
     triangles = triangles[is_wide]
     centres = centres[is_wide]
