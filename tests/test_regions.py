@@ -183,6 +183,27 @@ def test_files_find_their_slices(tmp_path):
         assert labels[:400].isna().all() and list(labels[400:]) == HALVES
 
 
+def test_a_folder_of_other_slices_is_not_laid_on_this_one(notices):
+    Path("drawn").mkdir()
+    halves(name="drawn/A1.geojson")
+    geojson(feature(LEFT, "other"), name="drawn/A1_2.geojson")
+    adata = grid()
+    adata.obs["slice"] = "A1"
+    assert list(sw.tl.regions(adata, "drawn")) == HALVES
+    assert "left out 'A1_2.geojson'" in notices()[0]
+    adata.obs["slice"] = "B1"
+    with pytest.raises(ValueError, match="No file in drawn"):
+        sw.tl.regions(adata, "drawn")
+
+
+def test_names_that_look_like_slips_are_pointed_out(notices):
+    names = ["Tumour", "tumour.", "NA", "CD4+", "CD4-"]
+    rows = "".join(f"{spot};{name}\r\n" for spot, name in zip(grid().obs_names, names, strict=False))
+    assert len(counts(sw.tl.regions(grid(), write("a.csv", "Barcode;Regions\r\n" + rows)))) == 5
+    alike, blank = notices()
+    assert "names 'Tumour', 'tumour.' are" in alike and blank.startswith("'NA'")
+
+
 def test_loupe_barcodes_need_their_slice_and_outlive_any_joining(notices):
     first, second, third = grid().obs_names[:3]
     text = f"Barcode,My regions\n{first},white matter\n{second},\n{third},NA\nTTTTTTTTTTTTTTTT-1,gone\n"

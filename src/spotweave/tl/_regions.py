@@ -97,10 +97,20 @@ def regions(
 
     labels = pd.Categorical(names, categories=natsorted(pd.Series(names).dropna().unique()))
     style = pd.concat(styles)
-    if unused := [name for name in style["label"].unique() if name not in labels.categories]:
-        logger.warning("No spot lies in the region(s) %s.", some(unused))
+    _check_names(labels.categories, style)
     write_column(table, key_added, labels, _colors(list(labels.categories), style))
     return slices.per_spot(labels, key_added)
+
+
+def _check_names(names: pd.Index, style: pd.DataFrame) -> None:
+    """Point out the names that label nothing, and those that look like slips: each would become a domain."""
+    if unused := [name for name in style["label"].unique() if name not in names]:
+        logger.warning("No spot lies in the region(s) %s.", some(unused))
+    plain = names.str.normalize("NFKC").str.casefold().str.replace(r"[\s_]|\.$", "", regex=True)
+    if len(alike := names[plain.duplicated(keep=False)]):
+        logger.warning("The names %s are nearly alike, and are kept apart. Spell them alike to join them.", some(alike))
+    if len(blanks := names[plain.isin(["na", "nan", "n/a", "#n/a"])]):
+        logger.warning("%s is read as a region's name. To give spots no name, leave their field empty.", some(blanks))
 
 
 def _colors(names: list[str], style: pd.DataFrame) -> dict[str, str]:

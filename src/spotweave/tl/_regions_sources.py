@@ -68,11 +68,19 @@ def _listed(slices: Slices, sources: Sources) -> list[tuple[str | None, Source]]
 
 
 def _files_of_slices(slices: Slices, folder: Path, given: str | None) -> list[Path]:
-    """The files of a folder. If some are named after slices, the others are taken to be of other slices."""
+    """The files of a folder that belong to the data. The others may be of slices that the data lack."""
     files = region_files(folder)
-    named = [file for file in files if slices.named_in(file.stem) is not None]
+    owners = {file: name for file in files if (name := slices.named_in(file.stem)) is not None}
+    exact = {file: name for file, name in owners.items() if file.stem in (name, slices.stems[name])}
+    # Beside A1.csv, the file A1_2.csv is more likely of another slice than a second one of A1.
+    named = [file for file, name in owners.items() if file in exact or name not in exact.values()]
     if given is not None:
-        return [file for file in named if slices.named_in(file.stem) == given] or files
+        return [file for file in named if owners[file] == given] or files
+    if not named and len(files) > 1:
+        raise ValueError(
+            f"No file in {folder} is named after a slice of the data ({some(slices.rows)}). "
+            "Name each after its slice, or give the files themselves."
+        )
     if named and len(named) < len(files):
         others = some(file.name for file in files if file not in named)
         logger.warning("%s: left out %s, named after no slice of the data.", folder, others)
