@@ -29,7 +29,18 @@ from spotweave.data import (
 from spotweave.io import located_table
 from spotweave.partition import EmbeddedTissue, Request
 from spotweave.pipeline import Encoded, EncoderType, Fit, Header, History, PipelineSettings, SavedModel, write_model
-from spotweave.result import GraphEntries, Result, check_key, numbered_labels, numbered_levels
+from spotweave.result import (
+    GraphEntries,
+    Renames,
+    Result,
+    check_key,
+    colors_of_largest,
+    new_names,
+    numbered_labels,
+    numbered_levels,
+    read_hints,
+    with_further_colors,
+)
 
 from ._denoising import denoised_expression
 from ._described import Described, OwnSpots
@@ -84,14 +95,26 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         return None if self._fit is None else self._fit.history
 
     def fit_domains(
-        self, n_domains: int | Literal["auto"], *, method: str | None = None, smoothing: float = 1.0, seed: int = 0
+        self,
+        n_domains: int | Literal["auto"] | None = None,
+        *,
+        labels_key: str | None = None,
+        method: str | None = None,
+        smoothing: float = 1.0,
+        seed: int = 0,
     ) -> Self:
         """Divide the embedding into domains. This changes only the model; call it again for another number.
+
+        No counts are read, so trying other hints is quick. Names from an earlier `relabel` are dropped.
 
         Parameters
         ----------
         n_domains
-            How many domains to find, or ``"auto"``.
+            How many domains to find, or ``"auto"``. With ``labels_key`` it defaults to the number of names, and more
+            adds unnamed domains.
+        labels_key
+            A column of ``obs`` with names for some spots, and missing values elsewhere. The domains then follow these
+            hints, and get their names and colours.
         method
             ``"search"``, ``"kmeans"``, ``"mclust"`` or ``"leiden"``. None means the search, or the paper's method
             under ``preset="paper"``.
@@ -102,9 +125,33 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         """
         with threads(self.n_jobs):
             own = self._own.as_now()
-            request = Request(n_domains, method or self._default_method, smoothing, seed)
+            hints = read_hints(own.data, labels_key)
+            usual_method = self._default_method if hints is None else "search"
+            request = Request.of(n_domains, method or usual_method, smoothing, seed, hints)
             request.check(len(own.spots))
-            self._fit = self._trained.divided(own.tissue, own.embedded, request, own.spots, self._own.judge)
+            self._fit = self._trained.divided(own.tissue, own.embedded, request, own.spots, self._own.judge, hints)
+        return self
+
+    def relabel(self, mapping: Renames) -> Self:
+        """Rename domains, or merge them by giving them one name. This changes only the model.
+
+        `predict` and `annotate` then give the new names, on new slices too, and `save` keeps them.
+
+        Parameters
+        ----------
+        mapping
+            New names by present name, such as ``{0: "white matter", 3: "L2/3", 5: "L2/3"}``. Other domains keep theirs.
+
+        Returns
+        -------
+        The model.
+        """
+        division = self._trained.require_division()
+        names = new_names(division.names, mapping, "The model")
+        colors = division.colors
+        if filled := with_further_colors(colors, len(names)):
+            colors = tuple(colors_of_largest(names, filled, np.bincount(division.domains.labels, minlength=len(names))))
+        self._fit = replace(self._trained, division=replace(division, names=tuple(names), colors=colors))
         return self
 
     @explains_habits
@@ -120,14 +167,14 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         **keys
             Keys of `setup_anndata` that differ in the new data, such as ``slice_key`` or ``layer``.
         """
-        self._trained.require_division()
+        names = self._trained.require_division().names
         with threads(self.n_jobs):
             described = self._describe(adata, keys)
             probabilities = self._trained.labelled(described.tissue, described.embedded).probabilities[described.spots]
-        labels = numbered_labels(probabilities)
+        named = Result(numbered_labels(probabilities), probabilities, None, {}).named(names)
         if soft:
-            return pd.DataFrame(probabilities, index=described.data.obs_names, columns=labels.categories)
-        return pd.Series(labels, index=described.data.obs_names, name="domain")
+            return pd.DataFrame(named.probabilities, index=described.data.obs_names, columns=named.labels.categories)
+        return pd.Series(named.labels, index=described.data.obs_names, name="domain")
 
     def get_result(self, adata: Container | None = None, **keys: Any) -> Result:
         """The labels, probabilities, confidence and parameters that `annotate` would write. Arguments as there."""
@@ -384,7 +431,8 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
 
     def _result(self, described: Described) -> Result:
         fit = self._trained
-        partition = fit.require_division().partition
+        division = fit.require_division()
+        partition = division.partition
         domains = fit.domains(described.tissue, described.embedded)
         params = asdict(replace(described.setup, expression=described.tissue.expression.scale))
         params |= self.options | asdict(partition.request)
@@ -393,13 +441,16 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         # A single new slice is to be laid beside the several of training.
         if max(described.tissue.layout.n_batches, len(fit.training.shifts)) > 1:
             params["integrated_rep"] = f"{params['use_rep']}_integrated"
+        if partition.guide is not None:
+            params["spatial_strength"] = partition.guide.strength
         params["view_weights"] = self.get_view_weights().to_dict()
         if partition.request.method == "search":
             params["hops"] = partition.request.smoothing * fit.spatial.smoother.hops
         probabilities = domains.probabilities[described.spots]
         confidence = domains.confidence[described.spots]
         levels = numbered_levels(domains.levels, described.spots)
-        return Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores, levels)
+        result = Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores, levels)
+        return result.named(division.names, with_further_colors(division.colors, len(division.names)))
 
     def _embedding_key_in(self, data: Table) -> str:
         """Where the embedding goes in these data."""

@@ -3,6 +3,8 @@
 from ._assessment import Assessment
 from ._classifier import Classifier
 from ._ensemble import EnsembleSettings
+from ._guidance_settings import GuidanceSettings
+from ._hints import Hints
 from ._partition import METHODS, Partition, Request
 from ._settings import RefinementSettings
 from ._tissue import Domains, EmbeddedTissue
@@ -14,6 +16,8 @@ __all__ = [
     "Domains",
     "EmbeddedTissue",
     "EnsembleSettings",
+    "GuidanceSettings",
+    "Hints",
     "Partition",
     "RefinementSettings",
     "Request",

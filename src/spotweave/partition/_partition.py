@@ -14,7 +14,11 @@ from spotweave.messages import announce, option
 from . import _classic
 from ._classifier import Classifier
 from ._ensemble import EnsembleSettings
+from ._guidance_settings import GuidanceSettings
+from ._guide import Guide
+from ._hints import Hints
 from ._order import spatial_order
+from ._process import Regression
 from ._refinement import Refinement
 from ._search import Search
 from ._settings import RefinementSettings
@@ -36,6 +40,28 @@ class Request:
     method: str = "search"
     smoothing: float = 1.0
     seed: int = 0
+    labels_key: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        n_domains: int | Literal["auto"] | None,
+        method: str,
+        smoothing: float,
+        seed: int,
+        hints: Hints | None,
+    ) -> Self:
+        """The request for some options. The number of domains may be left to the hints."""
+        if hints is None:
+            if n_domains is None:
+                raise TypeError(
+                    f"Give {option('n_domains')} as a number or 'auto', or name some spots with {option('labels_key')}."
+                )
+            return cls(n_domains, method, smoothing, seed)
+        hints.check(n_domains, _MOST_DOMAINS)
+        if method in _CLASSIC:
+            raise ValueError(f"Hints guide only the search. Leave out {option('method', method)}.")
+        return cls(len(hints.names) if n_domains is None else n_domains, method, smoothing, seed, hints.key)
 
     def check(self, n_spots: int) -> None:
         """Refuse a request that cannot be met, before any work."""
@@ -76,13 +102,15 @@ class Partition:
     request
         What was asked for.
     classifier
-        The rule that labels spots, unless there is a refinement.
+        The rule that labels spots, unless there is a refinement or a guide.
     refinement
         The rule of the search, if it refined its domains on the unsmoothed spots.
     part_of
         The supported domain that each domain is a part of; None if the method does not judge that.
     scores
         If the number of domains was chosen from the data, the `Levels.scores`.
+    guide
+        The rule that was learned from hints, if there were any.
     """
 
     request: Request
@@ -90,6 +118,7 @@ class Partition:
     refinement: Refinement | None
     part_of: np.ndarray | None
     scores: pd.DataFrame | None
+    guide: Guide | None = None
 
     @classmethod
     @announce("Finding domains")
@@ -99,18 +128,24 @@ class Partition:
         request: Request,
         ensemble: EnsembleSettings,
         refinement: RefinementSettings,
+        guidance: GuidanceSettings | None = None,
         judge: EmbeddedTissue | None = None,
+        hints: Hints | None = None,
     ) -> tuple[Self, Domains]:
         """Divide a tissue; also returns its domains, each of which has spots.
 
         A network mixes each spot's vector with its neighbours', so that noise looks real in them. ``judge`` is then the
         same tissue with vectors that are the spots' own. It chooses the number, and says which domains are supported.
+
+        With ``hints``, the first domains are theirs, and each hinted spot keeps its name.
         """
         search = Search(tissue, request.seed, ensemble, refinement.for_smoothing(request.smoothing))
         judging = None if judge is None else replace(search, tissue=judge)
         is_auto = request.n_domains == "auto"
         chooser = judging or search
         k = chooser.levels.chosen if is_auto else int(request.n_domains)
+        if hints is not None and max(k, len(hints.names)) > 1:
+            return cls._guided(search, request, hints, max(k, len(hints.names)), guidance or GuidanceSettings())
         scores = chooser.levels.scores if is_auto else None
         if k == 1:
             partition = cls(request, _one_domain(_features(tissue, request)), None, None, scores)
@@ -130,26 +165,44 @@ class Partition:
         _fill_empty_domains(numbered)
         return partition._reordered(order), numbered
 
-    def transform(self, tissue: EmbeddedTissue, labels: np.ndarray | None = None) -> Domains:
-        """The domains of any spots. ``labels`` is as for `Refinement.probabilities`."""
-        features = _features(tissue, self.request)
-        probabilities = np.empty((len(features), self.classifier.intercepts.shape[1]), np.float32)
+    @classmethod
+    def _guided(
+        cls, search: Search, request: Request, hints: Hints, k: int, settings: GuidanceSettings
+    ) -> tuple[Self, Domains]:
+        guide, local, part_of = Guide.fit(search, hints, k, settings)
+        partition = cls(request, guide.features.votes[0], None, part_of, None, guide)
+        partition._note_missing_support(k)
+        domains = partition.transform(search.tissue, local=local)
+        hinted = np.flatnonzero(hints.codes >= 0)
+        overruled = hinted[domains.labels[hinted] != hints.codes[hinted]]
+        _assign(domains, overruled, hints.codes[overruled])
+        _fill_empty_domains(domains, hints.codes < 0)
+        return partition, domains
+
+    def transform(
+        self, tissue: EmbeddedTissue, labels: np.ndarray | None = None, *, local: Regression | None = None
+    ) -> Domains:
+        """The domains of any spots. ``labels`` and ``local`` are as for the refinement and the guide."""
+        probabilities = np.empty((len(tissue.layout), self.classifier.intercepts.shape[1]), np.float32)
         confidence = tissue.evidence_shares()
-        for block, found in self._in_blocks(tissue, features, labels):
+        blocks = self._in_blocks(tissue, labels) if self.guide is None else self.guide.probabilities(tissue, local)
+        for block, found, familiarity in blocks:
             probabilities[block] = np.minimum(found, 1)
-            confidence[block] *= self._confidence(probabilities[block])
+            confidence[block] *= familiarity * self._confidence(probabilities[block])
         return Domains(probabilities, confidence)
 
     def _in_blocks(
-        self, tissue: EmbeddedTissue, features: np.ndarray, labels: np.ndarray | None
-    ) -> Iterator[tuple[slice, np.ndarray]]:
+        self, tissue: EmbeddedTissue, labels: np.ndarray | None
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray | float]]:
+        """Blocks as in `Guide.probabilities`, for domains without hints."""
+        features = _features(tissue, self.request)
         if self.refinement is None:
-            yield slice(None), self.classifier.probabilities(features)
+            yield slice(None), self.classifier.probabilities(features), 1.0
             return
         for block, refined in self.refinement.probabilities(tissue, labels):
             if share := self.refinement.vote_share:
                 refined = (1 - share) * refined + share * self.classifier.probabilities(features[block])
-            yield block, refined
+            yield block, refined, 1.0
 
     def _confidence(self, probabilities: np.ndarray) -> np.ndarray:
         """The probability of each spot's domain. The parts of one supported domain share theirs equally."""
@@ -186,19 +239,21 @@ def _one_domain(features: np.ndarray) -> Classifier:
     return Classifier.of_gaussians(origin, origin[None], np.eye(len(origin)), np.ones(1))
 
 
-def _fill_empty_domains(domains: Domains) -> None:
-    """Give a domain that won no spot the one that it came closest to winning, as a K near the spots' number needs.
-
-    That spot is assigned outright. Its confidence is the low probability that the method gave it.
-    """
+def _fill_empty_domains(domains: Domains, may_move: np.ndarray | bool = True) -> None:
+    """Give a domain that won no spot the one that it came closest to winning, as a K near the spots' number needs."""
     labels = domains.labels
     k = domains.probabilities.shape[1]
     sizes = np.bincount(labels, minlength=k)
     for domain in np.flatnonzero(sizes == 0):
-        can_be_spared = sizes[labels] > 1
+        can_be_spared = (sizes[labels] > 1) & may_move
         spot = np.where(can_be_spared, domains.probabilities[:, domain], -1).argmax()
         sizes[labels[spot]] -= 1
         sizes[domain] = 1
         labels[spot] = domain
-        domains.confidence[spot] = domains.probabilities[spot, domain]
-        domains.probabilities[spot] = np.arange(k) == domain
+        _assign(domains, np.array([spot]), np.array([domain]))
+
+
+def _assign(domains: Domains, spots: np.ndarray, labels: np.ndarray) -> None:
+    """Put some spots into domains outright. Their confidence is the low probability that the method gave that."""
+    domains.confidence[spots] = domains.probabilities[spots, labels]
+    domains.probabilities[spots] = labels[:, None] == np.arange(domains.probabilities.shape[1])

@@ -73,10 +73,7 @@ class Refinement:
             first = from_smoothed.argmax(1)
             if labels is not None:
                 first = np.where(labels[rows] >= 0, labels[rows], first)
-            probabilities = self._of_supported(spots, self.part_of[first])[:, self.part_of]
-            if self.part_of.max() + 1 < len(self.part_of):
-                belong_together = (self.part_of[:, None] == self.part_of).astype(np.float32)
-                probabilities *= from_smoothed / (from_smoothed @ belong_together)
+            probabilities = self.corrected(spots, from_smoothed, first)
             return probabilities[slice(*np.searchsorted(rows, [block.start, block.stop]))]
 
         blocks = even_ranges(len(tissue.layout), _BLOCK)
@@ -86,6 +83,11 @@ class Refinement:
         """The same rule, in which domain ``order[k]`` has the number ``k``."""
         return replace(self, start=self.start.reordered(order), part_of=self.part_of[order])
 
-    def _of_supported(self, spots: Spots, labels: np.ndarray) -> np.ndarray:
+    def corrected(self, spots: Spots, from_smoothed: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The probabilities of some spots, given their first labels and the probabilities that decide between parts."""
         log_likelihoods = self.evidence.log_likelihoods(spots)
-        return potts_posteriors(spots, log_likelihoods, labels, self.settings)
+        probabilities = potts_posteriors(spots, log_likelihoods, self.part_of[labels], self.settings)[:, self.part_of]
+        if self.part_of.max() + 1 < len(self.part_of):
+            belong_together = (self.part_of[:, None] == self.part_of).astype(np.float32)
+            probabilities *= from_smoothed / (from_smoothed @ belong_together)
+        return probabilities

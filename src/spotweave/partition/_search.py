@@ -80,8 +80,7 @@ class Search:
         vote = ensemble.vote()
         first = vote.probabilities(smoothed.embedding[self.rows]).argmax(1)
         labelling = Labelling.of(self.spots, first, self.settings)
-        is_too_fine = len(self.rows) < _SPOTS_PER_DOMAIN * k or labelling.is_mosaic()
-        if self.settings.refine and smoothed.hops and not is_too_fine:
+        if self.can_refine(labelling, k):
             labelling, parts = filled_up(repaired(labelling, k), k)
             if labelling.k == k:
                 parts = parts if judge is None else judge._parts_of(labelling.labels, k)
@@ -90,6 +89,11 @@ class Search:
                     ensemble.led_by(labelling.labels).vote(), refinement, parts, self._everywhere(labelling.labels)
                 )
         return Found(vote, None, (judge or self)._parts_of(first, k), self._everywhere(first))
+
+    def can_refine(self, labelling: Labelling, k: int) -> bool:
+        """Whether ``k`` domains, of which this is a first labelling, are wide enough for neighbours to correct."""
+        is_too_fine = len(self.rows) < _SPOTS_PER_DOMAIN * k or labelling.is_mosaic()
+        return bool(self.settings.refine and self.tissue.require_smoothed().hops and not is_too_fine)
 
     def other_levels(self) -> pd.DataFrame:
         """The labels of all spots at each of `Levels.others`, in a column named by its number of domains."""

@@ -8,7 +8,7 @@ import numpy as np
 from spotweave.data import Reference, Tissue
 from spotweave.embed import View
 from spotweave.integrate import Integrated, profile_agreement
-from spotweave.partition import Domains, EmbeddedTissue, Partition, Request
+from spotweave.partition import Domains, EmbeddedTissue, Hints, Partition, Request
 from spotweave.smooth import Smoothed
 
 from ._encoder import Encoded, EncoderType, History, SpectralEncoder
@@ -27,11 +27,17 @@ class TrainingSpots:
 
 @dataclass(frozen=True)
 class Division:
-    """A partition, with the fingerprint and the domains of the spots that it was fitted on."""
+    """A partition, with the fingerprint and the domains of the spots that it was fitted on.
+
+    ``names`` has one for each domain of the partition, and domains of one name are shown as one. ``colors`` has those
+    of the first domains, which had them in the hints.
+    """
 
     partition: Partition
     fingerprint: str
     domains: Domains
+    names: tuple[str, ...]
+    colors: tuple[str, ...] | None
 
 
 @dataclass(frozen=True)
@@ -120,26 +126,31 @@ class Fit(Generic[EncoderType]):
         request: Request,
         spots: np.ndarray,
         judge: EmbeddedTissue | None,
+        hints: Hints | None = None,
     ) -> Self:
         """The same fit, with a partition of some ``spots`` of a tissue. The others take no part, but get a domain.
 
-        ``judge`` is as for `Partition.fit_transform`.
+        ``judge`` is as for `Partition.fit_transform`. ``hints`` are those of ``spots``, in their order.
         """
         requested = self.spatial.for_request(embedded, request)
-        settings = (self.settings.ensemble, self.settings.refinement)
+        settings = (self.settings.ensemble, self.settings.refinement, self.settings.guidance)
+        hints = None if hints is None else hints.select(np.argsort(spots))
         if len(spots) == len(tissue.layout):
-            partition, domains = Partition.fit_transform(requested, request, *settings, judge)
+            partition, domains = Partition.fit_transform(requested, request, *settings, judge, hints)
         else:
             spots = np.sort(spots)
             judge = None if judge is None else judge.select(spots)
-            partition, found = Partition.fit_transform(requested.select(spots), request, *settings, judge)
+            partition, found = Partition.fit_transform(requested.select(spots), request, *settings, judge, hints)
             domains = partition.transform(requested)
             domains.probabilities[spots] = found.probabilities
             domains.confidence[spots] = found.confidence
             if found.levels is not None:
                 levels = found.levels.set_axis(spots).reindex(range(len(tissue.layout)), fill_value=-1)
                 domains = replace(domains, levels=levels)
-        return replace(self, division=Division(partition, tissue.fingerprint, domains))
+        k = domains.probabilities.shape[1]
+        names = tuple(map(str, range(k))) if hints is None else hints.domain_names(k)
+        colors = None if hints is None else hints.colors
+        return replace(self, division=Division(partition, tissue.fingerprint, domains, names, colors))
 
     def require_division(self) -> Division:
         """The partition, which must be there."""

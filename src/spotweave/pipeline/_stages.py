@@ -8,7 +8,16 @@ import numpy as np
 from spotweave.data import Layout
 from spotweave.embed import ProjectionSettings
 from spotweave.integrate import Integrated, Integration, IntegrationSettings
-from spotweave.partition import Domains, EmbeddedTissue, EnsembleSettings, Partition, RefinementSettings, Request
+from spotweave.partition import (
+    Domains,
+    EmbeddedTissue,
+    EnsembleSettings,
+    GuidanceSettings,
+    Hints,
+    Partition,
+    RefinementSettings,
+    Request,
+)
 from spotweave.smooth import Smoothed, Smoother, SmoothingSettings
 
 
@@ -24,6 +33,7 @@ class PipelineSettings:
     smoothing: SmoothingSettings = field(default_factory=SmoothingSettings)
     ensemble: EnsembleSettings = field(default_factory=EnsembleSettings)
     refinement: RefinementSettings = field(default_factory=RefinementSettings)
+    guidance: GuidanceSettings = field(default_factory=GuidanceSettings)
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class Spatial:
 
 
 def partition_embedding(
-    embedding: np.ndarray, layout: Layout, request: Request, settings: PipelineSettings
+    embedding: np.ndarray, layout: Layout, request: Request, settings: PipelineSettings, hints: Hints | None = None
 ) -> tuple[Partition, Domains]:
     """Divide an embedding from elsewhere. Only the search, and its choice of a number, integrate and smooth it."""
     if request.method == "search" or request.n_domains == "auto":
@@ -63,4 +73,6 @@ def partition_embedding(
         tissue = spatial.for_request(EmbeddedTissue(integrated, smoothed, embedding), request)
     else:
         tissue = EmbeddedTissue.as_given(embedding, layout)
-    return Partition.fit_transform(tissue, request, settings.ensemble, settings.refinement)
+    return Partition.fit_transform(
+        tissue, request, settings.ensemble, settings.refinement, settings.guidance, None, hints
+    )

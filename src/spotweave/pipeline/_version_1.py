@@ -10,7 +10,7 @@ from dataclasses import asdict
 import numpy as np
 
 from spotweave.integrate import Integration, IntegrationSettings, Shifts
-from spotweave.partition import RefinementSettings
+from spotweave.partition import GuidanceSettings, RefinementSettings
 
 from ._fields import Fields, pack
 
@@ -106,6 +106,7 @@ def migrate(header: Fields, state: Fields) -> tuple[Fields, Fields]:
             "smoothing": _SMOOTHING,
             "ensemble": _ENSEMBLE,
             "refinement": _REFINEMENT,
+            "guidance": asdict(GuidanceSettings()),
         },
         "history": state["history"],
     }
@@ -118,14 +119,17 @@ def _division(domains: Fields | None, params: Fields) -> Fields | None:
     n_domains = domains["probabilities"].shape[1] if domains["scores"] is None else "auto"
     return {
         "partition": {
-            "request": params | {"n_domains": n_domains},
+            "request": params | {"n_domains": n_domains, "labels_key": None},
             "classifier": domains["classifier"],
             "refinement": None,
             "part_of": None,
             "scores": domains["scores"],
+            "guide": None,
         },
         "fingerprint": params["fitted_on"],
         "domains": domains | {"levels": None},
+        "names": [str(number) for number in range(domains["probabilities"].shape[1])],
+        "colors": None,
     }
 
 

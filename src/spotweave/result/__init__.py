@@ -1,10 +1,12 @@
 """Results in the user's data: how domains are written there, and how labels are read back."""
 
-from ._colors import choose_colors, read_colors
+from ._colors import choose_colors, read_colors, with_further_colors
 from ._columns import read_column
 from ._graphs import GraphEntries
+from ._hints import read_hints
 from ._labels import Labels, Recorded
 from ._markers import detected_genes, logged_spots, marker_rows
+from ._renaming import Renames, colors_of_largest, new_names
 from ._result import Params, Result, check_key, numbered_labels, numbered_levels, recorded_params
 
 __all__ = [
@@ -12,15 +14,20 @@ __all__ = [
     "Labels",
     "Params",
     "Recorded",
+    "Renames",
     "Result",
     "check_key",
     "choose_colors",
+    "colors_of_largest",
     "detected_genes",
     "logged_spots",
     "marker_rows",
+    "new_names",
     "numbered_labels",
     "numbered_levels",
     "read_colors",
     "read_column",
+    "read_hints",
     "recorded_params",
+    "with_further_colors",
 ]

@@ -22,3 +22,12 @@ def choose_colors(names: Sequence[str], stored: Sequence[str] = ()) -> dict[str,
     choices = (stored, palettes.vega_10_scanpy, [*palettes.default_20, *_BEYOND_TWENTY])
     palette = next((choice for choice in choices if len(choice) >= len(names)), palettes.default_102)
     return {name: palette[index % len(palette)] for index, name in enumerate(names)}
+
+
+def with_further_colors(colors: Sequence[str] | None, n_domains: int) -> list[str] | None:
+    """The colours of the first domains, followed by unused ones for the others; None if there are none."""
+    if colors is None or len(colors) == n_domains:
+        return None if colors is None else list(colors)
+    palette = choose_colors([str(number) for number in range(n_domains)]).values()
+    used = {color.lower() for color in colors}
+    return [*colors, *sorted(palette, key=lambda color: color.lower() in used)][:n_domains]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any, Self, TypeAlias
@@ -49,6 +49,8 @@ class Result:
         named by its number of domains.
     versions
         Of the packages that found the domains.
+    colors
+        One for each category of ``labels``; None leaves them to the plots.
     """
 
     labels: pd.Categorical
@@ -58,6 +60,7 @@ class Result:
     scores: pd.DataFrame | None = None
     levels: pd.DataFrame | None = None
     versions: dict[str, str] = field(default_factory=lambda: dict(_installed_versions()))
+    colors: list[str] | None = None
 
     @classmethod
     def read(cls, table: Table, key: str) -> Self:
@@ -81,6 +84,24 @@ class Result:
         levels = table.obsm.get(f"{key}_levels") if "levels" in record else None
         return cls(labels, probabilities, confidence, params, scores, levels, dict(record.get("versions", {})))
 
+    def named(self, names: Sequence[str], colors: Sequence[str] | None = None) -> Self:
+        """The same domains under a new name and colour for each category. Those of one name are merged."""
+        # destination[i] is the new code of old category i.
+        destination, categories = pd.factorize(pd.Index(names))
+        codes = np.where(self.labels.codes >= 0, destination[self.labels.codes], -1)
+        colors = None if colors is None else list(dict(zip(names, colors, strict=True)).values())
+        new = replace(self, labels=pd.Categorical.from_codes(codes, categories), colors=colors)
+        if self.probabilities is None or len(categories) == len(names):
+            return new
+        probabilities = self.probabilities @ np.eye(len(categories), dtype=np.float32)[destination]
+        if self.confidence is None:
+            return replace(new, probabilities=probabilities)
+        # Scaling keeps whatever else lowered the confidence, such as tissue unlike any known domain.
+        spots = np.arange(len(codes))
+        before = self.probabilities[spots, self.labels.codes]
+        gains = np.divide(probabilities[spots, codes], before, out=np.ones_like(before), where=before > 0)
+        return replace(new, probabilities=probabilities, confidence=np.minimum(self.confidence * gains, 1))
+
     def write(self, table: Table, key: str) -> None:
         """Replace whatever was stored under ``key``, and the colours that went with it."""
         record = self._record()
@@ -99,6 +120,8 @@ class Result:
         if self.levels is not None and "levels" in record:
             table.obsm[f"{key}_levels"] = self.levels.set_axis(table.obs_names)
         table.uns.pop(f"{key}_colors", None)
+        if self.colors is not None:
+            table.uns[f"{key}_colors"] = self.colors
         if self.params:
             table.uns[key] = record
 

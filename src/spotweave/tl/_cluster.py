@@ -9,14 +9,25 @@ from spotweave.data import Container, Layout, Setup, Table, check_sections, thre
 from spotweave.io import located_table
 from spotweave.partition import Request
 from spotweave.pipeline import PipelineSettings, partition_embedding
-from spotweave.result import GraphEntries, Params, Result, check_key, numbered_labels, numbered_levels, recorded_params
+from spotweave.result import (
+    GraphEntries,
+    Params,
+    Result,
+    check_key,
+    numbered_labels,
+    numbered_levels,
+    read_hints,
+    recorded_params,
+    with_further_colors,
+)
 
 
 def cluster(
     adata: Container,
-    n_domains: int | Literal["auto"],
+    n_domains: int | Literal["auto"] | None = None,
     *,
     use_rep: str,
+    labels_key: str | None = None,
     method: str = "search",
     slice_key: str | Literal[False] | None = None,
     batch_key: str | Literal[False] | None = None,
@@ -35,13 +46,14 @@ def cluster(
     adata
         An AnnData, MuData or SpatialData with coordinates.
     n_domains
-        How many domains to find, or ``"auto"``.
+        How many domains to find, or ``"auto"``. With ``labels_key`` it defaults to the number of names, and more adds
+        unnamed domains.
     use_rep
         Key of the embedding in ``obsm``.
     method
         ``"search"`` corrects batches and smooths over space first. ``"kmeans"``, ``"mclust"`` (a tied-covariance
         Gaussian mixture) and ``"leiden"`` take the embedding as it is.
-    slice_key, batch_key, spatial_key, graph_key, table_key, smoothing, n_jobs, key_added, seed
+    labels_key, slice_key, batch_key, spatial_key, graph_key, table_key, smoothing, n_jobs, key_added, seed
         As in `domains`.
     """
     table = located_table(adata, table_key)
@@ -52,14 +64,16 @@ def cluster(
     setup = Setup.resolve(
         table, slice_key=slice_key, batch_key=batch_key, spatial_key=spatial_key, graph_key=graph_key, views=[]
     )
-    request = Request(n_domains, method, smoothing, seed)
+    hints = read_hints(table, labels_key)
+    request = Request.of(n_domains, method, smoothing, seed, hints)
     request.check(table.n_obs)
     embedding = _read_embedding(table, use_rep)
 
     with threads(n_jobs):
         layout = Layout.read(table, setup, np.abs(embedding).sum(1, dtype=np.float64))
         check_sections(table, setup, layout, lambda rows: embedding[rows])
-        partition, found = partition_embedding(embedding[layout.order], layout, request, PipelineSettings())
+        hints = None if hints is None else hints.select(layout.order)
+        partition, found = partition_embedding(embedding[layout.order], layout, request, PipelineSettings(), hints)
         graphs = GraphEntries.build(table, layout)
 
     params = asdict(setup) | asdict(request) | {"use_rep": use_rep}
@@ -68,6 +82,9 @@ def cluster(
     confidence = found.confidence[layout.rank]
     levels = numbered_levels(found.levels, layout.rank)
     result = Result(numbered_labels(probabilities), probabilities, confidence, params, partition.scores, levels)
+    if hints is not None:
+        k = probabilities.shape[1]
+        result = result.named(hints.domain_names(k), with_further_colors(hints.colors, k))
     result.write(table, key_added)
     graphs.write(table)
 

@@ -7,15 +7,16 @@ from spotweave.data import Container, Views
 from spotweave.io import located_table
 from spotweave.model import DomainModel, model_class
 from spotweave.partition import Request
-from spotweave.result import check_key
+from spotweave.result import check_key, read_hints
 
 from ._restrict import Restriction, RestrictTo
 
 
 def domains(
     data: Container,
-    n_domains: int | Literal["auto"],
+    n_domains: int | Literal["auto"] | None = None,
     *,
+    labels_key: str | None = None,
     model: str = "spectral",
     layer: str | Literal[False] | None = None,
     slice_key: str | Literal[False] | None = None,
@@ -44,7 +45,11 @@ def domains(
     data
         An AnnData, MuData or SpatialData with counts and coordinates.
     n_domains
-        How many domains to find, or ``"auto"``.
+        How many domains to find, or ``"auto"``. With ``labels_key`` it defaults to the number of names, and more adds
+        unnamed domains.
+    labels_key
+        A column of ``obs`` with names for some spots, and missing values elsewhere. The domains then follow these
+        hints, and get their names and colours.
     model
         ``"spectral"``, ``"sthgcl"`` or ``"dmgcn"``.
     layer
@@ -105,14 +110,14 @@ def domains(
         restriction = Restriction(table, restrict_to)
         spots = restriction.subset()
         keys = restriction.inherit(keys)
-    Request(n_domains, method or "search", smoothing, seed).check(spots.n_obs or 1)
+    Request.of(n_domains, method or "search", smoothing, seed, read_hints(spots, labels_key)).check(spots.n_obs or 1)
 
     options: dict[str, Any] = {"n_jobs": n_jobs}
     if memory_budget is not None:
         options["memory_budget"] = memory_budget
     fitted = model_class(model).from_data(spots, keys, options | dict(model_kwargs or {}))
     fitted.train(**{"seed": seed, **(train_kwargs or {})})
-    fitted.fit_domains(n_domains, method=method, smoothing=smoothing, seed=seed)
+    fitted.fit_domains(n_domains, labels_key=labels_key, method=method, smoothing=smoothing, seed=seed)
     if restriction is None:
         fitted.annotate(key_added=key_added)
     else:

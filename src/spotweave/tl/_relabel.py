@@ -1,14 +1,11 @@
 """Renaming and merging domains."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from spotweave.data import Container
-from spotweave.result import Labels, Result, check_key, read_colors
+from spotweave.result import Labels, Renames, Result, check_key, colors_of_largest, new_names, read_colors
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +25,7 @@ _SQUIDPY_RESULTS = ("nhood_enrichment", "co_occurrence", "interactions", "centra
 
 def relabel(
     data: Container,
-    mapping: Mapping[str | int, str | int],
+    mapping: Renames,
     key: str = "domain",
     *,
     key_added: str | None = None,
@@ -38,7 +35,8 @@ def relabel(
 
     Probabilities of merged domains are added, a spot's confidence rises as its domain's probability does, and each
     domain keeps the colour of its largest part. Stored markers, trees and other results about the old labels are
-    dropped. A trained model goes on predicting the old names: relabel its output with the same mapping.
+    dropped. A trained model goes on predicting the old names, unless you call its own
+    :meth:`~spotweave.model.DomainModel.relabel`.
 
     Parameters
     ----------
@@ -59,29 +57,21 @@ def relabel(
         check_key(table, target)
     old = Result.read(table, key)
     old_names = old.labels.categories
-    renames = {str(name): new for name, new in mapping.items()}
-    if unknown := sorted(set(renames) - set(old_names)):
-        raise KeyError(f"obs[{key!r}] has no domain {unknown}. Its domains are {list(old_names)}.")
-    if any(not np.isscalar(new) or pd.isna(new) for new in renames.values()):
-        raise ValueError("Give each old domain one new name, as in {0: 'cortex', 1: 'cortex'}.")
+    names = new_names(list(old_names), mapping, f"obs[{key!r}]")
     if old.probabilities is not None:
         _check_no_domain_is_lost(np.asarray(table.obsm[f"{key}_probabilities"]), len(old_names), key)
 
-    # destination[i] is the new code of old category i.
-    destination, names = pd.factorize(pd.Index([str(renames.get(name, name)) for name in old_names]))
     old_colors = list(read_colors(table, key).values())
-    smallest_first = np.argsort(old.labels.value_counts().to_numpy(), kind="stable")
-    colors = {destination[code]: old_colors[code] for code in smallest_first}
+    new = old.named(names, colors_of_largest(names, old_colors, old.labels.value_counts().to_numpy()))
 
     replaces = target in table.obs
     earlier_record = table.uns[key] if old.params else None
-    _merged(old, destination, names).write(table, target)
+    new.write(table, target)
     if earlier_record is not None:
         # These are still the same domains, so the user's own notes on them stay.
         table.uns[target] = {**earlier_record, **table.uns[target]}
-    table.uns[f"{target}_colors"] = [colors[code] for code in range(len(names))]
     if replaces:
-        _drop_results(Labels(table, target), keep_squidpy=target == key and len(names) == len(old_names))
+        _drop_results(Labels(table, target), keep_squidpy=target == key and len(set(names)) == len(old_names))
 
 
 def _check_no_domain_is_lost(probabilities: np.ndarray, n_domains: int, key: str) -> None:
@@ -92,21 +82,6 @@ def _check_no_domain_is_lost(probabilities: np.ndarray, n_domains: int, key: str
             f"obsm['{key}_probabilities'] has {n_columns} columns for {n_domains} domains, as happens "
             "when a subset loses a domain. Relabel before subsetting, or delete that key."
         )
-
-
-def _merged(old: Result, destination: np.ndarray, names: pd.Index) -> Result:
-    codes = np.where(old.labels.codes >= 0, destination[old.labels.codes], -1)
-    new = replace(old, labels=pd.Categorical.from_codes(codes, names))
-    if old.probabilities is None:
-        return new
-    probabilities = old.probabilities @ np.eye(len(names), dtype=np.float32)[destination]
-    if old.confidence is None:
-        return replace(new, probabilities=probabilities)
-    # Scaling keeps whatever else lowered the confidence, such as tissue unlike any known domain.
-    spots = np.arange(len(codes))
-    before = old.probabilities[spots, old.labels.codes]
-    gains = np.divide(probabilities[spots, codes], before, out=np.ones_like(before), where=before > 0)
-    return replace(new, probabilities=probabilities, confidence=np.minimum(old.confidence * gains, 1))
 
 
 def _drop_results(labels: Labels, *, keep_squidpy: bool) -> None:

@@ -1,0 +1,75 @@
+"""The features by which a spot is compared with the hints."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from ._classifier import Classifier
+from ._ensemble import Ensemble, EnsembleSettings
+from ._guidance_settings import GuidanceSettings
+from ._hints import Examples
+from ._spots import indicators
+from ._tissue import EmbeddedTissue
+
+
+@dataclass(frozen=True)
+class Features:
+    """Describes a spot by its embeddings and by the unguided domains.
+
+    With the latter, a name spreads easily within a natural domain, and needs hints to cross its border.
+
+    Attributes
+    ----------
+    votes
+        Those of unguided ensembles. The first one's domains are numbered as the guided ones that they resemble.
+    scales
+        The factor on the smoothed embedding, on the unsmoothed one, and on each vote.
+    agreement
+        The share of the marks that the first vote labels as they were named.
+    """
+
+    votes: list[Classifier]
+    scales: np.ndarray
+    agreement: float
+
+    @classmethod
+    def fit(
+        cls,
+        tissue: EmbeddedTissue,
+        rows: np.ndarray,
+        examples: Examples,
+        seed: int,
+        ensemble: EnsembleSettings,
+        settings: GuidanceSettings,
+    ) -> Self:
+        """Learn the unguided domains and the scales on some rows."""
+        k = examples.labels.max() + 1
+        embedding = tissue.require_smoothed().embedding
+        sizes = [min(factor * k, len(rows)) for factor in settings.vote_sizes]
+        # Finer domains only add features, so a few starts are enough for them.
+        quick = replace(ensemble, n_starts=1)
+        votes = [Ensemble.fit(tissue, rows, size, seed, ensemble if size == k else quick).vote() for size in sizes]
+        votes[0] = _named(votes[0], embedding[examples.rows], examples)
+        is_right = votes[0].probabilities(embedding[examples.rows]).argmax(1) == examples.labels
+        agreement = float(np.average(is_right, weights=examples.mark_shares()))
+
+        variances = np.array([values.var(0).sum() for values in (embedding[rows], tissue.evened(rows)[0])])
+        weights = np.array([settings.smoothed_weight, settings.unsmoothed_weight]) / (variances + 1e-30)
+        return cls(votes, np.sqrt([*weights, *settings.vote_weights]).astype(np.float32), agreement)
+
+    def at(self, tissue: EmbeddedTissue, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The features of some spots, shape (spots, features), and their first vote, shape (spots, domains)."""
+        smoothed = tissue.require_smoothed().embedding[rows]
+        votes = [vote.probabilities(smoothed) for vote in self.votes]
+        parts = [smoothed - self.votes[0].centre, tissue.evened(rows)[0], *map(np.sqrt, votes)]
+        return np.hstack([part * scale for part, scale in zip(parts, self.scales, strict=True)]), votes[0]
+
+
+def _named(vote: Classifier, embedding: np.ndarray, examples: Examples) -> Classifier:
+    """The vote with its domains matched one to one with those of the examples, given their embedding."""
+    probabilities = vote.probabilities(embedding)
+    overlaps = indicators(examples.labels, probabilities.shape[1], examples.mark_shares()) @ probabilities
+    shares = overlaps / overlaps.sum(1, keepdims=True)
+    return vote.reordered(linear_sum_assignment(shares, maximize=True)[1])
