@@ -52,6 +52,11 @@ class Coverage:
         """The share of the shapes' corners that lie within the rectangle around the tissue."""
         return float(shapely.contains_xy(self._frame, shapely.get_coordinates(shapes)).mean())
 
+    def area_in_frame(self, shapes: np.ndarray) -> float:
+        """The share of the shapes' area that lies within that rectangle; 1 for lines and points."""
+        area = shapely.area(shapes).sum()
+        return float(shapely.area(shapely.intersection(shapes, self._frame)).sum() / area) if area else 1.0
+
     def _along(self, stroke: shapely.Geometry) -> np.ndarray:
         # Clipping first bounds the number of steps, whatever the unit of the stroke.
         steps = shapely.get_coordinates(stroke.intersection(self._frame).segmentize(self.spacing / 4))

@@ -52,6 +52,8 @@ def covering_shapes(
     if is_astray.any():
         labels = some(items["label"][is_astray].unique())
         logger.warning("%s: %d shape(s) lie outside the tissue (%s).", drawn.source, is_astray.sum(), labels)
+    elif spots.area_in_frame(shapes) < 0.5:
+        logger.warning("%s: most of the shapes' area lies outside the tissue. Check them on a map.", drawn.source)
     return covering
 
 
