@@ -55,7 +55,7 @@ class Coverage:
     def area_in_frame(self, shapes: np.ndarray) -> float:
         """The share of the shapes' area that lies within that rectangle; 1 for lines and points."""
         area = shapely.area(shapes).sum()
-        return float(shapely.area(shapely.intersection(shapes, self._frame)).sum() / area) if area else 1.0
+        return float(shapely.area(shapely.clip_by_rect(shapes, *self._frame.bounds)).sum() / area) if area else 1.0
 
     def _along(self, stroke: shapely.Geometry) -> np.ndarray:
         # Clipping first bounds the number of steps, whatever the unit of the stroke.

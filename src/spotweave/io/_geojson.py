@@ -69,8 +69,8 @@ def _row(source: str, feature: Node, column: str | None) -> tuple[shapely.Geomet
         label = properties.get(column, "")
         color = None
     elif label in ("", UNCLASSIFIED):
-        label = properties.get(name_column(source, list(properties), None), "")
-        color = properties.get("color")
+        label = properties.get(name_column(source, list(properties), None), label)
+        color = properties.get("color", color)
     geometry = shape(feature["geometry"]) if feature["geometry"] else None
     return geometry, str(label).strip(), hex_color(color), str(properties.get("slice", ""))
 

@@ -18,6 +18,7 @@ _OUR_RESULTS = (
     "composition",
     "differential_expression",
     "diagnosis",
+    "gradient",
 )
 # squidpy keeps these as matrices with a row for each category, so they outlive a renaming but not a merge.
 _SQUIDPY_RESULTS = ("nhood_enrichment", "co_occurrence", "interactions", "centrality_scores")
