@@ -11,7 +11,8 @@ from spotweave import io
 
 from . import _options as options
 from ._conditions import check_design, compare_conditions, take_design
-from ._files import COMPARISONS, RESULTS, diagnose, outputs, read_inputs, write_csv, write_results
+from ._files import COMPARISONS, RESULTS, diagnose, outputs, read_inputs, write_results
+from ._labels import drawn_files, read_drawing, take_drawing
 from ._messages import Group
 from ._status import step
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from spotweave.data import Table
 
 _MODELS = click.Choice(["spectral", "sthgcl", "dmgcn"], case_sensitive=False)
+_VIEWERS = click.Choice(["qupath", "xenium", "loupe", "spatialdata"], case_sensitive=False)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -33,6 +35,11 @@ def _is_default(option: str) -> bool:
     return click.get_current_context().get_parameter_source(option) is click.core.ParameterSource.DEFAULT
 
 
+def _stored_result(path: Path) -> Path:
+    """The result in an output folder, or else the store that the path itself is."""
+    return path / "result.h5ad" if (path / "result.h5ad").is_file() else path
+
+
 def _add_histology(data: "Table", views: Collection[str], keywords: dict[str, Any]) -> None:
     """Compute the view "histology" from the images, if it is wanted and the input does not hold it."""
     if "histology" in views and "histology" not in (*data.obsm, *data.obs):
@@ -42,7 +49,8 @@ def _add_histology(data: "Table", views: Collection[str], keywords: dict[str, An
 
 
 @main.command()
-@options.n_domains(required=True, help="How many domains to find, or 'auto'.")
+@options.n_domains(help="How many domains to find, or 'auto'. With --labels, by default as many as it names.")
+@options.labels
 @options.out_folder
 @options.inputs
 @options.expression
@@ -68,17 +76,21 @@ def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, *
     Each INPUT is a folder from Space Ranger, Xenium, MERSCOPE or CosMx; an h5ad, h5mu or Zarr store; a Stereo-seq GEM
     file; or a table of counts. Writes domains.csv, result.h5ad, report.html and model/, and says whether the data
     support the domains. With --condition-key, also writes differential_expression.csv and composition.csv.
+
+    With --labels, regions drawn in the report, QuPath, Xenium Explorer or Loupe guide the domains and name them.
     """
+    drawing = take_drawing(given)
     design = take_design(given)
     is_comparing = "condition_key" in design
     names = [*RESULTS, "model/model.h5", *(COMPARISONS if is_comparing else [])]
-    with outputs(out, names, inputs, overwrite, report=not no_report) as folder:
+    with outputs(out, names, [*inputs, *drawn_files(drawing)], overwrite, report=not no_report) as folder:
         data, keywords = read_inputs(inputs, given)
         io.check_storable(io.as_anndata(data))
+        keywords |= read_drawing(data, drawing, keywords)
         check_design(data, design, keywords)
         _add_histology(data, keywords.get("views", ()), keywords)
         with step(f"Finding domains in {data.n_obs:,} spots"):
-            model = sw.tl.domains(data, keywords.pop("n_domains"), **keywords)
+            model = sw.tl.domains(data, keywords.pop("n_domains", None), **keywords)
             model.save(folder / "model")
         key = keywords["key_added"]
         tests, findings = compare_conditions(data, key, design, keywords) if is_comparing else ({}, [])
@@ -125,7 +137,7 @@ def predict(model: Path, inputs: tuple[Path, ...], out: Path, overwrite: bool, n
     show_default=True,
     help="Any of spectral, sthgcl, dmgcn, leiden, harmony, stagate and staligner, or columns of labels.",
 )
-@options.n_domains(required=False, help="How many domains to find; by default, as many as the annotation has.")
+@options.n_domains(help="How many domains to find; by default, as many as the annotation has.")
 @click.option("--label-key", metavar="COLUMN", help="The annotation to score against.")
 @click.option("--seeds", metavar="N", type=click.IntRange(1), default=1, show_default=True, help="Runs of each method.")
 @options.out_folder
@@ -143,7 +155,7 @@ def compare(inputs: tuple[Path, ...], out: Path, overwrite: bool, methods: str, 
             scores = sw.comparison.compare(data, names, seeds=seeds, **keywords)
         if (scores["error"] != "").all():
             raise ValueError(f"Every method failed. {scores['error'].iloc[0]}")
-        write_csv(scores, folder / "comparison.csv")
+        io.write_csv(scores, folder / "comparison.csv")
         with step("Drawing the maps"):
             sw.pl.comparison(data, scores, save=folder / "comparison.png")
     whole = scores[scores["pooled"]] if scores["pooled"].any() else scores
@@ -157,7 +169,7 @@ def compare(inputs: tuple[Path, ...], out: Path, overwrite: bool, methods: str, 
 @click.argument("result", type=options.EXISTING)
 @click.option("--out", "-o", type=_FILE, default="report.html", show_default=True, help="The page to write.")
 @options.overwrite
-@click.option("--key", metavar="COLUMN", default="domain", show_default=True, help="The column of domains.")
+@options.key
 @click.option("--title", help="The heading of the page.")
 @click.option("--cell-type-key", metavar="COLUMN", help="Cell types, to show what each domain is made of.")
 @options.table_key
@@ -167,7 +179,7 @@ def report(result: Path, out: Path, overwrite: bool, lazy: bool, **keywords: Any
 
     RESULT is the output folder of 'spotweave run', or any h5ad, h5mu or Zarr store that holds domains.
     """
-    source = result / "result.h5ad" if (result / "result.h5ad").is_file() else result
+    source = _stored_result(result)
     with io.staged(
         out.parent, [out.name], overwrite=overwrite, only_ours=_is_default("out"), sources=[source]
     ) as folder:
@@ -176,6 +188,28 @@ def report(result: Path, out: Path, overwrite: bool, lazy: bool, **keywords: Any
         with step("Making the report"):
             sw.report(data, folder / out.name, **keywords)
     click.echo(f"The report is {out}.")
+
+
+@main.command()
+@click.argument("result", type=options.EXISTING)
+@click.option("--to", required=True, type=_VIEWERS, help="The program that is to open the files.")
+@options.out_folder
+@options.key
+@click.option("--min-size", metavar="N", type=click.IntRange(1), help="Merge outlines of under N spots into others.")
+@options.pixel_size
+@click.option("--slice-key", metavar="COLUMN", help="The column of slices, if not that of the run.")
+@options.table_key
+@options.lazy
+def export(result: Path, out: Path, lazy: bool, **given: Any) -> None:
+    """Write domains for QuPath, Xenium Explorer, Loupe or SpatialData.
+
+    RESULT is as for 'report'. Writes a file for each slice, which 'run --labels' also reads.
+    """
+    with step("Reading the data"):
+        data = sw.read(_stored_result(result), lazy=lazy)
+    with step("Writing the files"):
+        paths = sw.export(data, out, **{name: value for name, value in given.items() if value is not None})
+    click.echo(f"The file is {paths[0]}." if len(paths) == 1 else f"The {len(paths)} files are in {out}.")
 
 
 @main.command()

@@ -4,8 +4,13 @@ from ._comparison import comparison as comparison
 from ._composition import composition as composition
 from ._diagnosis import diagnosis as diagnosis
 from ._differential import differential_expression as differential_expression
+from ._distances import border_distance as border_distance
+from ._distances import gradient as gradient
+from ._distances import gradient_genes as gradient_genes
 from ._fit import history as history
 from ._fit import n_domains as n_domains
+from ._outlines import outlines as outlines
+from ._outlines import patches as patches
 from ._tissue import confidence as confidence
 from ._tissue import denoised as denoised
 from ._tissue import domains as domains
