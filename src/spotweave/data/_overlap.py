@@ -55,7 +55,7 @@ class Likeness(NamedTuple):
     def falls_to(self, share: float) -> bool:
         """Whether the likeness across groups is under this share of that within them, far beyond chance."""
         # Taking out the means would itself part two runs of rows that share one tissue and also hold others.
-        if self.contrast < 1:
+        if self.contrast < 2:
             return False
         return self.across < share * self.within and self.within - max(self.across, 0) > 5 * self.standard_error
 
@@ -182,14 +182,16 @@ class SpotSample:
         in_overlap = crosses.any(1)
         own_distances, own_neighbors = _nearest_within(self.xy, groups, _N_OWN_NEIGHBORS)
         residuals = centred_within(self._directions, groups)
-        within = _products(residuals, own_neighbors)[in_overlap[:, None] & np.isfinite(own_distances)]
+        own_pairs = in_overlap[:, None] & np.isfinite(own_distances)
+        within = _products(residuals, own_neighbors)[own_pairs]
         across = _products(residuals, neighbors)[crosses]
-        ungrouped = _products(self._directions, neighbors)[in_overlap]
-        crosses = crosses[in_overlap]
-        if len(within) == 0 or crosses.all():
+        if len(within) == 0:
             return Likeness(0, 0, 0, np.inf, 0)
         standard_error = np.sqrt(2 * (within.var() / len(within) + across.var() / len(across)))
-        contrast = (ungrouped[~crosses].mean() - ungrouped[crosses].mean()) / (standard_error + 1e-30)
+        products = _products(self._directions, neighbors)
+        ungrouped = products[in_overlap]
+        plain_within = _products(self._directions, own_neighbors)[own_pairs]
+        contrast = (plain_within.mean() - products[crosses].mean()) / (standard_error + 1e-30)
         return Likeness(within.mean(), across.mean(), ungrouped.mean(), standard_error, contrast)
 
     def is_sorted_by(self, groups: np.ndarray) -> bool:
