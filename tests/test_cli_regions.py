@@ -70,3 +70,22 @@ def test_a_mistake_stops_the_command_before_any_work(command, message, monkeypat
     monkeypatch.setattr(sw.tl, "domains", None)
     assert message in spotweave(f"{command} --out out", fails=True)
     assert not Path("out").exists()
+
+
+def test_measure_writes_what_the_functions_return():
+    command = "measure in.h5ad --key annotation --out sizes --border region_1 --through region_0 --through region_1"
+    assert "patches" in spotweave(command)
+    adata = SAMPLE.copy()
+    assert list(pd.read_csv("sizes/patches.csv")["n_spots"]) == list(sw.tl.patches(adata, "annotation")["n_spots"])
+    spots = pd.read_csv("sizes/spots.csv", index_col="spot")
+    distances = sw.tl.border_distance(adata, "region_1", "annotation")
+    assert list(spots["distance to region_1"]) == pytest.approx(list(distances), rel=1e-5)
+    genes = sw.tl.gradient(adata, ["region_0", "region_1"], "annotation")
+    assert list(pd.read_csv("sizes/gradient_genes.csv")["gene"]) == list(genes.index)
+    assert spots["depth"].notna().equals(adata.obs["annotation"] != "region_2")
+
+    Path("sizes/spots.csv").write_text("mine")
+    spotweave(f"{command} --overwrite", fails=True)
+    assert Path("sizes/spots.csv").read_text() == "mine"
+    assert "cortex" in spotweave("measure in.h5ad --key annotation --out other --border cortex", fails=True)
+    assert not Path("other").exists()

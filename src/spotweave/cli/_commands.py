@@ -13,6 +13,7 @@ from . import _options as options
 from ._conditions import check_design, compare_conditions, take_design
 from ._files import COMPARISONS, RESULTS, diagnose, outputs, read_inputs, write_results
 from ._labels import drawn_files, read_drawing, take_drawing
+from ._measure import measure_objects, measured_files
 from ._messages import Group
 from ._status import step
 
@@ -210,6 +211,35 @@ def export(result: Path, out: Path, lazy: bool, **given: Any) -> None:
     with step("Writing the files"):
         paths = sw.export(data, out, **{name: value for name, value in given.items() if value is not None})
     click.echo(f"The file is {paths[0]}." if len(paths) == 1 else f"The {len(paths)} files are in {out}.")
+
+
+@main.command()
+@click.argument("result", type=options.EXISTING)
+@options.out_folder
+@options.key
+@click.option("--min-size", metavar="N", type=click.IntRange(1), help="Take pieces of under N spots for specks.")
+@click.option("--border", "borders", metavar="DOMAIN", multiple=True, help="Measure distances to it. Repeatable.")
+@click.option("--gradient", is_flag=True, help="Measure a depth through the layers, and the genes that follow it.")
+@click.option("--through", "order", metavar="DOMAIN", multiple=True, help="Each layer of that depth, in their order.")
+@click.option("--slice-key", metavar="COLUMN", help="The column of slices, if not that of the run.")
+@options.table_key
+@options.lazy
+def measure(
+    result: Path, out: Path, overwrite: bool, key: str, borders: tuple[str, ...], order: tuple[str, ...], **given: Any
+) -> None:
+    """Measure the patches of the domains, distances to their borders and a depth through layers.
+
+    RESULT is as for 'report'. Writes patches.csv and spots.csv, and with a depth also gradient_genes.csv.
+    """
+    gradient = given.pop("gradient") or bool(order)
+    with io.exporting(out, measured_files(gradient), overwrite=overwrite) as folder:
+        with step("Reading the data"):
+            data = io.located_table(sw.read(_stored_result(result), lazy=given.pop("lazy")), given.pop("table_key"))
+        keywords = {name: value for name, value in given.items() if value is not None}
+        tables = measure_objects(data, key, borders, gradient, order, keywords)
+        for name, table in tables.items():
+            io.write_csv(table, folder / name, digits=7)
+    click.echo(f"{len(tables['patches.csv']):,} patches. The tables are in {out}.")
 
 
 @main.command()

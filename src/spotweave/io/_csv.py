@@ -12,11 +12,11 @@ _UNESCAPED = re.compile(_CELL_START + _FORMULA)
 _ESCAPED = re.compile(_CELL_START + "'" + _FORMULA)
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """Write a table in which text that would be read as a formula has a leading apostrophe."""
+def write_csv(table: pd.DataFrame, path: Path, *, digits: int = 4) -> None:
+    """Write a table with this many significant digits. Text that would be read as a formula gets an apostrophe."""
     text = table.select_dtypes(exclude=["number", "bool"])
     safe = {name: column.astype(object).map(_as_text, na_action="ignore") for name, column in text.items()}
-    table.assign(**safe).rename(columns=_as_text).to_csv(path, index=False, float_format="%.4g")
+    table.assign(**safe).rename(columns=_as_text).to_csv(path, index=False, float_format=f"%.{digits}g")
 
 
 def unescaped(texts: pd.Index) -> pd.Index:
