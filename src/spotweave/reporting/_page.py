@@ -11,7 +11,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from jinja2 import Environment, StrictUndefined, Template
+from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 
 import spotweave
 from spotweave.data import Container, resolve_table
@@ -19,7 +19,29 @@ from spotweave.io import as_anndata, staged
 from spotweave.messages import announce
 
 from ._conditions import differential_expression
+from ._maps import overview, read_panels
+from ._rerun import rerun
 from ._sections import Sections
+from ._viewer import viewer
+
+# The files of script/, each after those that it uses.
+_SCRIPTS = (
+    "data",
+    "tiles",
+    "camera",
+    "dots",
+    "shapes",
+    "drawing",
+    "hints",
+    "download",
+    "stage",
+    "tools",
+    "toolbar",
+    "classes",
+    "marks",
+    "gestures",
+    "main",
+)
 
 
 @announce("Making the report")
@@ -39,6 +61,9 @@ def report(
     slice, and shows the choice of their number, their markers, their composition, how well the slices mix, and the
     parameters and versions. Tests between conditions are shown if they have been run. It needs no network, and
     ``data`` is not changed.
+
+    The map zooms down to single cells. An expert can draw on it and rename domains, and save that as hints for a
+    guided run: see :doc:`/drawing`.
 
     Parameters
     ----------
@@ -70,12 +95,12 @@ def report(
         adata = as_anndata(data, table_key)
         sections = Sections(adata, key)
         params = sections.labels.params
-        panels = sections.panels()
+        panels = read_panels(sections)
         table = resolve_table(data, table_key)
         modalities = getattr(table, "mod", {})
         # A MuData's domains can come from another modality than the one that is now in X.
         measured = modalities.get(params.get("modality"), adata)
-        script = _asset("page.js")
+        script = "\n".join(['"use strict";', *(_asset(f"script/{name}.js") for name in _SCRIPTS)])
         script_digest = hashlib.sha256(script.encode()).digest()
         page = _template().render(
             title=title or "Spatial domains",
@@ -83,8 +108,10 @@ def report(
             n_genes=adata.n_vars,
             n_slices=len(sections.slices.categories),
             composition=sections.composition(cell_type_key),
-            maps=sections.maps(panels),
+            maps=overview(sections, panels),
             n_maps=len(panels),
+            viewer=viewer(sections, panels),
+            rerun=rerun(sections.labels, sections.slice_key),
             domains=sections.domains(),
             diagnosis=sections.diagnosis(table),
             certainty=sections.certainty(),
@@ -96,7 +123,7 @@ def report(
             versions=adata.uns[key].get("versions", {}) if params else {},
             source=adata.uns.get("source"),
             version=spotweave.__version__,
-            style=_asset("page.css"),
+            style=_asset("page.css") + _asset("viewer.css"),
             script=script,
             script_hash=base64.b64encode(script_digest).decode(),
         )
@@ -105,9 +132,12 @@ def report(
 
 
 def _template() -> Template:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    loader = FunctionLoader(_asset)
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters.update(number="{:,}".format, percent=_figure("{:.1%}"), fixed=_figure("{:.2f}"))
-    return environment.from_string(_asset("page.html"))
+    return environment.get_template("page.html")
 
 
 def _figure(template: str) -> Callable[[float], str]:

@@ -1,14 +1,14 @@
 """Pictures to embed in the page.
 
-A map is painted straight into pixels, as a layer of its own over the tissue image. That lets the page fade the layer
-and pick out a domain by its colour, and it costs milliseconds a slice where a figure's panel costs a tenth of a second.
+A map is painted straight into pixels, as a layer of its own over the tissue image. That costs milliseconds a slice,
+where a figure's panel costs a tenth of a second.
 """
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -17,18 +17,8 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.typing import ColorType
 from PIL import Image
 
-from spotweave.data import library_image
-from spotweave.graph import spot_spacing
-
-# A pixel of pure noise costs under a byte over all layers, so this bounds the size of the page.
-_PIXELS_PER_PAGE = 11_000_000
-_LONGEST_SIDE = 1200
 _FIGURE_PIXELS = 2400
-
-
-def map_side(n_slices: int) -> int:
-    """Pixels along each side of a map, where this many share the page."""
-    return min(_LONGEST_SIDE, int(np.sqrt(_PIXELS_PER_PAGE / n_slices)))
+_FEWEST_IMAGE_PIXELS = 600
 
 
 class Picture(NamedTuple):
@@ -46,26 +36,17 @@ class Canvas:
     ----------
     owners
         The spot that each pixel shows, or -1.
-    image
-        The tissue image under the same pixels, as a data URI.
     """
 
     owners: np.ndarray
-    image: str | None
 
     @classmethod
-    def place(cls, xy: np.ndarray, library: Mapping[str, Any] | None, side: int) -> "Canvas":
-        """Lay out spots as discs that just touch, or a little smaller over an image."""
-        image = library_image(library)
-        radius = spot_spacing(xy) * (0.55 if image is None else 0.45)
-        margin = radius + np.ptp(xy, axis=0).max() * (0.015 if image is None else 0.04)
-        corner = xy.min(0) - margin
-        extent = np.ptp(xy, axis=0) + 2 * margin
-        scale = (side - 1) / extent.max()
-        width, height = np.ceil(extent * scale).astype(int) + 1
+    def place(cls, xy: np.ndarray, radius: float, frame: np.ndarray, side: int) -> "Canvas":
+        """Lay out spots as discs between the two corners of `frame`, with `side` pixels along its longer side."""
+        scale, (width, height) = _fitted(frame, side)
         # Later spots cover earlier ones, and rows may be sorted by domain.
         order = np.random.default_rng(0).permutation(len(xy)).astype(np.int32)
-        x, y = np.rint((xy[order] - corner) * scale).astype(np.int64).T
+        x, y = ((xy[order] - frame[0]) * scale).astype(np.int64).T
         # The radius is in pixels from here on. Dots of a single pixel would leave a dense slice pale.
         radius = max(radius * scale, 1.5)
         reach = int(radius)
@@ -73,12 +54,13 @@ class Canvas:
         distance = np.hypot(dx, dy)
         # From the rim inwards, so that where discs overlap a pixel goes to the nearer spot.
         inwards = np.argsort(-distance)[np.count_nonzero(distance > radius) :]
-        centres, first = np.unique(y * width + x, return_index=True)
-        owners = np.full(height * width, -1, np.int32)
-        for offset in (dy * width + dx)[inwards]:
+        # A rim of spare pixels takes what a disc would put beyond the frame.
+        stride = width + 2 * reach
+        centres, first = np.unique((y + reach) * stride + x + reach, return_index=True)
+        owners = np.full((height + 2 * reach + 1) * stride, -1, np.int32)
+        for offset in (dy * stride + dx)[inwards]:
             owners[centres + offset] = order[first]
-        backdrop = None if image is None else _backdrop(*image, corner, scale, (width, height))
-        return cls(owners.reshape(height, width), backdrop)
+        return cls(owners.reshape(-1, stride)[reach : reach + height, reach : reach + width])
 
     def paint(self, codes: np.ndarray, colors: Sequence[ColorType]) -> str:
         """A transparent layer in which each spot has the colour of its code, and grey for -1."""
@@ -104,18 +86,27 @@ def figure_picture(axes: Axes | list[Axes]) -> Picture:
     return Picture(_encode(buffer, "png"), width)
 
 
-def _backdrop(pixels: np.ndarray, per_unit: float, corner: np.ndarray, scale: float, size: tuple[int, int]) -> str:
-    """The part of an image that lies under a map."""
+def backdrop(pixels: np.ndarray, per_unit: float, frame: np.ndarray, longest_side: int) -> str:
+    """The part of an image between the two corners of `frame`, as sharp as it is or as `longest_side` allows."""
     if pixels.dtype != np.uint8:
         pixels = np.clip(pixels * np.float32(255 / max(pixels.max(), 1)), 0, 255).astype(np.uint8)
-    step = per_unit / scale
+    # A few more pixels than a small image has keep its shape that of the frame.
+    own_side = max(round(np.ptp(frame, axis=0).max() * per_unit), _FEWEST_IMAGE_PIXELS)
+    scale, size = _fitted(frame, min(own_side, longest_side))
     # The image is shrunk by a whole factor first, because resampling alone would cause aliasing.
-    shrink = max(int(step), 1)
+    shrink = max(int(per_unit / scale), 1)
     source = Image.fromarray(pixels.squeeze()).convert("RGB").reduce(shrink)
-    left, top = corner * per_unit / shrink
-    box = (left, top, left + size[0] * step / shrink, top + size[1] * step / shrink)
+    box = tuple(frame.ravel() * per_unit / shrink)
     crop = source.transform(size, Image.Transform.EXTENT, box, Image.Resampling.BILINEAR, fillcolor="white")
     return _data_uri(crop, "jpeg", quality=70)
+
+
+def _fitted(frame: np.ndarray, side: int) -> tuple[float, tuple[int, int]]:
+    """The pixels for each unit, and the width and height, at which the longer side of a frame has `side` pixels."""
+    extent = np.ptp(frame, axis=0)
+    scale = side / extent.max()
+    width, height = np.maximum(np.rint(extent * scale), 1).astype(int)
+    return scale, (width, height)
 
 
 def _data_uri(image: Image.Image, kind: str, **options: int) -> str:

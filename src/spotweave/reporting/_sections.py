@@ -1,7 +1,5 @@
 """The content of each section of the page, as plain values for the template."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -10,16 +8,15 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from spotweave import metrics, pl, tl
-from spotweave.data import Table, read_coordinates
-from spotweave.graph import split_by_depth
+from spotweave.data import Table
 from spotweave.messages import option
 from spotweave.result import Labels, Result, read_colors, read_column
 
-from ._pictures import Canvas, Picture, figure_picture, map_side
+from ._pictures import Picture, figure_picture
 
 MOST_SLICES = 400
 UNSURE = 0.5
-_SHADES = [to_hex(color) for color in colormaps["viridis"](np.linspace(0, 1, 10))]
+SHADES = [to_hex(color) for color in colormaps["viridis"](np.linspace(0, 1, 10))]
 _MARKERS_LISTED = 8
 _MOST_DOMAINS_PLOTTED = 30
 _MOST_SEGMENTS = 20_000
@@ -29,14 +26,6 @@ _DISTANCES_FOR_MIXING = 10**9
 
 # The values that one part of the template reads by name.
 Content = dict[str, object]
-
-
-class Panel(NamedTuple):
-    """The spots of one map."""
-
-    slice_name: str
-    title: str
-    rows: np.ndarray
 
 
 class Sections:
@@ -61,35 +50,6 @@ class Sections:
         self.confidence = Result.read(adata, key).confidence
         if self.confidence is not None and np.isnan(self.confidence).all():
             self.confidence = None
-
-    def panels(self) -> list[Panel]:
-        """The slice, the title and the rows of each map. Sections at different z get a map each."""
-        coordinates = read_coordinates(self.adata, self.setup.spatial_key)
-        members = pd.Series(self.slices.codes).groupby(self.slices.codes).indices
-        panels = []
-        for code, name in enumerate(self.slices.categories):
-            rows = members[code]
-            for depth, part in split_by_depth(coordinates[rows]).items():
-                title = f"{name}, {depth}" if depth else name
-                panels.append(Panel(name, title, rows[part]))
-        return panels
-
-    def maps(self, panels: list[Panel]) -> list[Content]:
-        """The layers of the maps of the first `panels`."""
-        xy = read_coordinates(self.adata, self.setup.spatial_key)[:, :2]
-        shown = panels[:MOST_SLICES]
-        libraries = self.adata.uns.get("spatial", {}) if self.setup.spatial_key == "spatial" else {}
-        if len(libraries) == len(self.slices.categories) == 1:
-            libraries = dict(zip(self.slices.categories, libraries.values(), strict=True))
-        maps: list[Content] = []
-        for name, title, rows in shown:
-            canvas = Canvas.place(xy[rows], libraries.get(name), map_side(len(shown)))
-            layers = {"domains": canvas.paint(self.labels.values.codes[rows], list(self.colors.values()))}
-            if self.confidence is not None:
-                shades = np.clip(self.confidence[rows] * len(_SHADES), 0, len(_SHADES) - 1)
-                layers["confidence"] = canvas.paint(np.nan_to_num(shades, nan=-1), _SHADES)
-            maps.append({"name": title, "n_spots": len(rows), "image": canvas.image, **layers})
-        return maps
 
     def domains(self) -> list[Content]:
         """Each domain's name, colour, size, slices and confidence."""
@@ -133,7 +93,7 @@ class Sections:
             "unsure": np.mean(known < UNSURE),
             "n_edited": np.count_nonzero(np.isnan(self.confidence) & (self.labels.values.codes >= 0)),
             "limit": UNSURE,
-            "shades": _SHADES,
+            "shades": SHADES,
         }
 
     def choice(self) -> Content | None:

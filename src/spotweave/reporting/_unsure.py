@@ -1,0 +1,93 @@
+"""The places where a hint would help most: large, connected areas in which the model is unsure."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from ._maps import Panel
+
+_MOST_MARKS = 8
+_FEWEST_SPOTS = 5
+# An area is unsure if it is among the least sure of its data, and also under this confidence.
+_UNSURE_SHARE = 0.15
+_SURE = 0.8
+_SPACINGS_PER_SQUARE = 1.5
+_MOST_SQUARES_ACROSS = 100
+
+
+class Area(NamedTuple):
+    """Connected squares of one map in which the model is unsure.
+
+    Attributes
+    ----------
+    panel
+        The number of the map.
+    row
+        The spot at the heart of the area.
+    doubt
+        The sum of one minus the confidence over the area's spots.
+    radius
+        That of a disc as large as the area, in the unit of the coordinates.
+    """
+
+    panel: int
+    row: int
+    n_spots: int
+    doubt: float
+    radius: float
+
+
+def unsure_areas(panels: Sequence[Panel], domains: np.ndarray, confidence: np.ndarray) -> list[Area]:
+    """The few areas that most deserve a hint, best first. A spot whose confidence is NaN needs none."""
+    doubt = np.nan_to_num(1 - confidence)
+    limit = max(float(np.quantile(doubt, 1 - _UNSURE_SHARE)), 1 - _SURE)
+    areas = [area for number, panel in enumerate(panels) for area in _areas(number, panel, doubt[panel.rows], limit)]
+    return _varied(areas, domains)
+
+
+def _areas(number: int, panel: Panel, doubt: np.ndarray, limit: float) -> list[Area]:
+    """The areas of one map that hold the most doubt."""
+    side = max(_SPACINGS_PER_SQUARE * panel.spacing, panel.extent / _MOST_SQUARES_ACROSS)
+    places = ((panel.xy - panel.corner) / side).astype(int)
+    shape = places.max(0) + 1
+    squares = np.ravel_multi_index(places.T, shape)
+    n_spots = np.bincount(squares, minlength=shape.prod()).reshape(shape)
+    total = np.bincount(squares, doubt, minlength=shape.prod()).reshape(shape)
+
+    area_of_square, n_areas = ndimage.label((total >= limit * n_spots) & (n_spots > 0))
+    area_of_spot = area_of_square.ravel()[squares]
+    sizes = np.bincount(area_of_spot, minlength=n_areas + 1)
+    doubts = np.bincount(area_of_spot, doubt, minlength=n_areas + 1)
+    large = 1 + np.flatnonzero(sizes[1:] >= _FEWEST_SPOTS)
+    best = large[np.argsort(-doubts[large])[: 4 * _MOST_MARKS]]
+
+    # Every border is a thin line of doubt. After blurring, the highest point is where an area is wide.
+    blurred = ndimage.gaussian_filter(total, sigma=1.5, mode="constant").ravel()[squares]
+    areas = []
+    for area in best:
+        members = np.flatnonzero(area_of_spot == area)
+        heart = members[np.lexsort((doubt[members], blurred[members]))[-1]]
+        radius = side * np.sqrt(np.count_nonzero(area_of_square == area) / np.pi)
+        areas.append(Area(number, int(panel.rows[heart]), len(members), float(doubts[area]), float(radius)))
+    return areas
+
+
+def _varied(areas: list[Area], domains: np.ndarray) -> list[Area]:
+    """Choose areas one by one. Each halves the worth of the others in its domain, and of those on its map."""
+    in_domain: Counter[int] = Counter()
+    on_panel: Counter[int] = Counter()
+
+    def worth(area: Area) -> float:
+        return area.doubt / 2 ** (in_domain[domains[area.row]] + on_panel[area.panel])
+
+    chosen: list[Area] = []
+    while areas and len(chosen) < _MOST_MARKS:
+        best = max(areas, key=worth)
+        areas.remove(best)
+        chosen.append(best)
+        in_domain[domains[best.row]] += 1
+        on_panel[best.panel] += 1
+    return chosen
