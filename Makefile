@@ -9,7 +9,7 @@ demo: .venv/has-package
 	$(BIN)/spotweave demo
 
 test: .venv/has-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -rfEs
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -26,6 +26,8 @@ jobs:
           - { python: "3.13", pre: true, command: make test }
     env:
       PIP_PRE: ${{ matrix.pre }}
+      # The runner comes with this browser.
+      SPOTWEAVE_BROWSER: google-chrome
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
