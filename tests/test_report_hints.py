@@ -80,6 +80,15 @@ def test_marks_are_on_large_unsure_areas_and_not_on_specks(tmp_path):
     assert data["marks"][0]["radius"] * data["maps"][0]["step"] == pytest.approx(8, abs=1.5)
 
 
+def test_a_faintly_unsure_area_is_found_among_noisy_cells(tmp_path):
+    rng = np.random.default_rng(0)
+    xy = rng.random((150_000, 2))
+    is_unsure = np.linalg.norm(xy - (0.7, 0.3), axis=1) < 0.1
+    obs = pd.DataFrame({"domain": xy[:, 0] > 0.5, "domain_confidence": rng.uniform(0.3, 1, len(xy)) - 0.1 * is_unsure})
+    data, _ = viewer_of(ad.AnnData(obs=obs.rename(index=str), obsm={"spatial": xy}), tmp_path)
+    assert np.linalg.norm(places_of_marks(data)[0] - (0.7, 0.3)) < 0.1
+
+
 def test_marks_are_spread_over_domains_and_slices(tmp_path):
     adata = stripes(2)
     for y in range(7, 80, 13):

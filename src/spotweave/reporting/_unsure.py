@@ -40,38 +40,49 @@ class Area(NamedTuple):
     radius: float
 
 
+class _Squares:
+    """A grid over one map, with the doubt of its spots summed in each square."""
+
+    def __init__(self, panel: Panel, doubt: np.ndarray) -> None:
+        self.rows = panel.rows
+        self.doubt = doubt[panel.rows]
+        self.side = max(_SPACINGS_PER_SQUARE * panel.spacing, panel.extent / _MOST_SQUARES_ACROSS)
+        places = ((panel.xy - panel.corner) / self.side).astype(int)
+        shape = places.max(0) + 1
+        self.of_spot = np.ravel_multi_index(places.T, shape)
+        n_spots = np.bincount(self.of_spot, minlength=shape.prod()).reshape(shape)
+        self.total = np.bincount(self.of_spot, self.doubt, minlength=shape.prod()).reshape(shape)
+        self.mean = self.total / np.maximum(n_spots, 1)
+
+
 def unsure_areas(panels: Sequence[Panel], domains: np.ndarray, confidence: np.ndarray) -> list[Area]:
     """The few areas that most deserve a hint, best first. A spot whose confidence is NaN needs none."""
     doubt = np.nan_to_num(1 - confidence)
-    limit = max(float(np.quantile(doubt, 1 - _UNSURE_SHARE)), 1 - _SURE)
-    areas = [area for number, panel in enumerate(panels) for area in _areas(number, panel, doubt[panel.rows], limit)]
+    grids = [_Squares(panel, doubt) for panel in panels]
+    doubt_around_spots = np.concatenate([squares.mean.ravel()[squares.of_spot] for squares in grids])
+    limit = max(float(np.quantile(doubt_around_spots, 1 - _UNSURE_SHARE)), 1 - _SURE)
+    areas = [area for number, squares in enumerate(grids) for area in _areas(number, squares, limit)]
     return _varied(areas, domains)
 
 
-def _areas(number: int, panel: Panel, doubt: np.ndarray, limit: float) -> list[Area]:
+def _areas(panel: int, squares: _Squares, limit: float) -> list[Area]:
     """The areas of one map that hold the most doubt."""
-    side = max(_SPACINGS_PER_SQUARE * panel.spacing, panel.extent / _MOST_SQUARES_ACROSS)
-    places = ((panel.xy - panel.corner) / side).astype(int)
-    shape = places.max(0) + 1
-    squares = np.ravel_multi_index(places.T, shape)
-    n_spots = np.bincount(squares, minlength=shape.prod()).reshape(shape)
-    total = np.bincount(squares, doubt, minlength=shape.prod()).reshape(shape)
-
-    area_of_square, n_areas = ndimage.label((total >= limit * n_spots) & (n_spots > 0))
-    area_of_spot = area_of_square.ravel()[squares]
+    doubt = squares.doubt
+    area_of_square, n_areas = ndimage.label(squares.mean >= limit)
+    area_of_spot = area_of_square.ravel()[squares.of_spot]
     sizes = np.bincount(area_of_spot, minlength=n_areas + 1)
     doubts = np.bincount(area_of_spot, doubt, minlength=n_areas + 1)
     large = 1 + np.flatnonzero(sizes[1:] >= _FEWEST_SPOTS)
     best = large[np.argsort(-doubts[large])[: 4 * _MOST_MARKS]]
 
     # Every border is a thin line of doubt. After blurring, the highest point is where an area is wide.
-    blurred = ndimage.gaussian_filter(total, sigma=1.5, mode="constant").ravel()[squares]
+    blurred = ndimage.gaussian_filter(squares.total, sigma=1.5, mode="constant").ravel()[squares.of_spot]
     areas = []
     for area in best:
         members = np.flatnonzero(area_of_spot == area)
         heart = members[np.lexsort((doubt[members], blurred[members]))[-1]]
-        radius = side * np.sqrt(np.count_nonzero(area_of_square == area) / np.pi)
-        areas.append(Area(number, int(panel.rows[heart]), len(members), float(doubts[area]), float(radius)))
+        radius = squares.side * np.sqrt(np.count_nonzero(area_of_square == area) / np.pi)
+        areas.append(Area(panel, int(squares.rows[heart]), len(members), float(doubts[area]), float(radius)))
     return areas
 
 

@@ -76,8 +76,8 @@ def _held(is_hinted: np.ndarray) -> np.ndarray:
     """Which spots the page holds: all, or a random sample of which the hinted ones may take up half."""
     if len(is_hinted) <= MOST_SPOTS:
         return np.ones(len(is_hinted), bool)
-    n_hinted = np.count_nonzero(is_hinted)
-    room_for_hinted = max(MOST_SPOTS / 2, MOST_SPOTS * is_hinted.mean())
+    n_hinted = int(is_hinted.sum())
+    room_for_hinted = max(MOST_SPOTS / 2, MOST_SPOTS * n_hinted / len(is_hinted))
     hinted_rate = min(1, room_for_hinted / max(n_hinted, 1))
     other_rate = (MOST_SPOTS - hinted_rate * n_hinted) / max(len(is_hinted) - n_hinted, 1)
     return np.random.default_rng(0).random(len(is_hinted)) < np.where(is_hinted, hinted_rate, other_rate)

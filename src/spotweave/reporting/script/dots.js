@@ -4,7 +4,6 @@
 const LARGEST_RADIUS = 24; // In CSS pixels
 const SMOOTH_FROM = 2.5; // The rim of a smaller disc is not worth blending
 const PHASES = 4; // A disc is placed to a quarter of a pixel, or else a regular grid would show stripes
-const COVERINGS = 3;
 
 // "#rrggbb" as the four bytes of an opaque pixel.
 function pixelOf(color) {
@@ -57,10 +56,9 @@ class DotLayer {
     this.context = canvas.getContext("2d", { willReadFrequently: true });
   }
 
-  // Starts an empty picture with `density` pixels for each CSS pixel.
-  clear(camera, density) {
-    this.camera = camera;
-    this.density = density;
+  // Starts an empty picture with `density` pixels for each CSS pixel, whose tiles are covered up to `coverings` times.
+  clear(camera, { density, coverings }) {
+    Object.assign(this, { camera, density, coverings });
     // A margin takes the discs that the edge cuts, so that no pixel needs a check.
     this.margin = 2 * Math.ceil(LARGEST_RADIUS * density + 2);
     const width = Math.ceil(camera.width * density);
@@ -82,7 +80,7 @@ class DotLayer {
     const radius = Math.min(cssRadius, LARGEST_RADIUS) * this.density;
     const discs = discsOf(radius, stride);
     const scale = camera.scale * this.density;
-    const mostInTile = Math.ceil((COVERINGS * (tiles.side * scale) ** 2) / (Math.PI * radius ** 2));
+    const mostInTile = Math.ceil((this.coverings * (tiles.side * scale) ** 2) / (Math.PI * radius ** 2));
 
     const corner = camera.toPlace({ x: 0, y: 0 });
     const shiftX = margin - corner.x * scale;
@@ -105,7 +103,9 @@ class DotLayer {
         const centre = ((fineY / PHASES) | 0) * stride + ((fineX / PHASES) | 0);
         const { core, rim, alphas } = discs[(fineY % PHASES) * PHASES + (fineX % PHASES)];
         for (let i = 0; i < core.length; i++) pixels[centre + core[i]] = color;
-        for (let i = 0; i < rim.length; i++) pixels[centre + rim[i]] = blended(color, alphas[i], pixels[centre + rim[i]]);
+        for (let i = 0; i < rim.length; i++) {
+          pixels[centre + rim[i]] = blended(color, alphas[i], pixels[centre + rim[i]]);
+        }
       }
     });
   }

@@ -34,8 +34,9 @@ function outlook(drawing, hints) {
   const kept = hints.keptIds();
   if (kept.length < 2) return "The next run needs at least two names, so keep a domain or draw another class.";
   const dropped = [...drawing.classes].filter(([id]) => !hints.isKept(id)).map(([, { name }]) => name);
-  const gone = dropped.length ? ` It will not keep ${dropped.length === 1 ? "domain" : "domains"} ${dropped.join(", ")}.` : "";
-  return `The next run will look for ${counted(kept.length, "domain")}.${gone}`;
+  const sentence = `The next run will look for ${counted(kept.length, "domain")}.`;
+  if (dropped.length === 0) return sentence;
+  return `${sentence} It will not keep ${dropped.length === 1 ? "domain" : "domains"} ${dropped.join(", ")}.`;
 }
 
 function offerDownload(data, drawing, hints) {

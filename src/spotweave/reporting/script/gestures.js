@@ -11,6 +11,7 @@ class Gestures {
     Object.assign(this, { stage, toolbar, classList });
     this.pointers = new Map();
     this.scrolledAt = -Infinity;
+    this.zoomedAt = -Infinity;
     const { element } = stage;
     element.addEventListener("pointerdown", (event) => this.press(event));
     element.addEventListener("pointermove", (event) => this.move(event));
@@ -94,8 +95,9 @@ class Gestures {
   wheel(event) {
     // Someone who scrolls down the page must not get stuck on the map. A pinch on a trackpad comes with Ctrl.
     const isScrolling = event.timeStamp - this.scrolledAt < SCROLL_MILLISECONDS;
-    const isWhole = this.stage.camera.zoom === 1 && event.deltaY > 0 && !(event.timeStamp - this.zoomedAt < SCROLL_MILLISECONDS);
-    if (!event.ctrlKey && (isScrolling || isWhole)) return;
+    const isZooming = event.timeStamp - this.zoomedAt < SCROLL_MILLISECONDS;
+    const cannotZoom = this.stage.camera.zoom === 1 && event.deltaY > 0;
+    if (!event.ctrlKey && !isZooming && (isScrolling || cannotZoom)) return;
     event.preventDefault();
     this.zoomedAt = event.timeStamp;
     const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? event.deltaY : event.deltaY * PIXELS_PER_LINE;

@@ -51,24 +51,25 @@ class Stage extends EventTarget {
   get dotRadius() {
     const spacing = this.map.spacing * this.camera.scale;
     const touching = this.map.image ? 0.4 * spacing : 0.5 * spacing + 0.5;
-    return clamp(Math.min(touching, 3 + 0.25 * spacing), SMALLEST_RADIUS, LARGEST_RADIUS - 2);
+    return clamp(Math.min(touching, 3.2 + 0.2 * spacing), SMALLEST_RADIUS, LARGEST_RADIUS - 2);
   }
 
-  // A large or fine screen is painted coarsely while the view moves, and sharply once it rests.
+  // The map is painted coarsely while the view moves, and in full once it rests.
   moved() {
     this.isMoving = true;
     clearTimeout(this.restTimer);
     this.restTimer = setTimeout(() => {
       this.isMoving = false;
-      if (this.density !== this.spotLayer.density) this.refresh();
+      this.refresh();
     }, REST_MILLISECONDS);
     this.refresh();
   }
 
-  get density() {
+  // Discs that fall at random leave 8% of a tile bare if they could cover it 2.5 times, and under 1% at 5 times.
+  get quality() {
+    if (!this.isMoving) return { density: Math.min(devicePixelRatio, 2), coverings: 5 };
     const affordable = Math.sqrt(PIXELS_WHILE_MOVING / (this.camera.width * this.camera.height));
-    const sharp = Math.min(devicePixelRatio, 2);
-    return this.isMoving ? Math.min(sharp, 1, affordable) : sharp;
+    return { density: Math.min(1, affordable), coverings: 2.5 };
   }
 
   // Paints at the next frame, once however often it is asked.
@@ -88,7 +89,7 @@ class Stage extends EventTarget {
 
   paintSpots() {
     const colors = this.colorBy === "domain" ? this.domainColors() : this.confidenceColors();
-    this.spotLayer.clear(this.camera, this.density);
+    this.spotLayer.clear(this.camera, this.quality);
     this.spotLayer.paint(this.data.spots[this.colorBy], Int32Array.from(colors, pixelOf), this.dotRadius);
     this.spotLayer.show();
   }
@@ -112,7 +113,7 @@ class Stage extends EventTarget {
     for (const [id, { color }] of this.drawing.classes) colors[id] = pixelOf(color);
     const outlines = colors.map((color) => color && pixelOf(OUTLINE));
     const radius = Math.max(this.dotRadius - 0.5, 2.2);
-    this.hintLayer.clear(this.camera, this.density);
+    this.hintLayer.clear(this.camera, this.quality);
     this.hintLayer.paint(hint, outlines, radius + clamp(radius / 5, 1.2, 2.5));
     this.hintLayer.paint(hint, colors, radius);
     this.hintLayer.show();

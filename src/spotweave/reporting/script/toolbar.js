@@ -30,7 +30,10 @@ class Toolbar {
     on("zoom-in", "click", () => this.zoom(ZOOM_STEP));
     on("zoom-out", "click", () => this.zoom(1 / ZOOM_STEP));
     on("zoom-fit", "click", () => this.zoom(0));
-    on("full-screen", "click", () => (document.fullscreenElement ? document.exitFullscreen() : byId("viewer").requestFullscreen()));
+    on("full-screen", "click", () => {
+      if (document.fullscreenElement) document.exitFullscreen();
+      else byId("viewer").requestFullscreen();
+    });
     on("opacity", "input", (input) => (stage.spotLayer.canvas.style.opacity = input.value));
     on("show-hints", "change", (input) => this.showHints(input.checked));
     on("show-confidence", "click", () => {
