@@ -16,7 +16,6 @@ from playwright.sync_api import expect, sync_playwright
 
 import spotweave as sw
 from spotweave.cli import main
-from spotweave.cli._files import write_csv
 from spotweave.reporting import _viewer
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -247,7 +246,7 @@ def test_a_numbered_domain_gives_way_to_a_new_class_unless_it_is_kept(show, grid
     report.add("Tumour")
     report.draw("Brush", (3, 5), (10, 5))  # It slips into domain 1.
     assert set(report.download()["label"]) == {"Tumour", "1", "2"}
-    expect(report.page.locator("#outlook")).to_contain_text("3 domains. It will not keep domain 0.")
+    expect(report.page.locator("#outlook")).to_contain_text("3 domains. It will leave out 0.")
 
     report.choose("0")
     report.page.check("#class-kept")
@@ -339,7 +338,7 @@ def test_only_unsaved_drawing_warns_on_leaving(show, grid):
 
 
 def test_names_stay_text_in_the_page_and_in_a_spreadsheet(show, grid, tmp_path):
-    grid.obs_names = HOSTILE + "\n" + grid.obs_names
+    grid.obs_names = HOSTILE + "\t" + grid.obs_names
     for key in ("slice", "domain"):
         grid.obs[key] = grid.obs[key].cat.rename_categories(lambda name: HOSTILE + name)
     report = show(grid)
@@ -351,11 +350,15 @@ def test_names_stay_text_in_the_page_and_in_a_spreadsheet(show, grid, tmp_path):
 
     table = report.download()
     labels = grid.obs["domain"].cat.rename_categories(["-" + HOSTILE, "-0.5", HOSTILE + "2"])
-    write_csv(grid.obs.assign(spot=grid.obs_names, label=labels)[["spot", "slice", "label"]], tmp_path / "all.csv")
+    every_spot = pd.DataFrame({"spot": grid.obs_names, "slice": grid.obs["slice"], "label": labels})
+    sw.io.write_csv(every_spot, tmp_path / "all.csv")
     assert len(table.merge(pd.read_csv(tmp_path / "all.csv", dtype=str))) == len(table) == 180
+    read_back = sw.tl.regions(grid, tmp_path / "hints.csv").dropna()
+    assert len(read_back) == 180
+    assert list(read_back) == list(labels[read_back.index])
 
 
-def test_spots_whose_names_repeat_are_given_by_row_and_place(show, grid):
+def test_spots_whose_names_repeat_are_given_by_row_and_place(show, grid, tmp_path):
     grid = grid[grid.obs["slice"] == "b"][::-1].copy()
     del grid.obs["slice"]
     grid.obs_names = ["twin"] * 900
@@ -365,6 +368,7 @@ def test_spots_whose_names_repeat_are_given_by_row_and_place(show, grid):
     assert set(table["slice"]) == {""}
     assert list(table["label"]) == list(grid.obs["domain"].iloc[table["row"]])
     assert np.abs(table[["x", "y"]].to_numpy() - grid.obsm["spatial"][table["row"]]).max() < 29 * 0.013 / 60_000
+    assert sw.tl.regions(grid, tmp_path / "hints.csv").count() == len(table)
 
 
 def test_pictures_stand_in_on_paper_and_without_scripts(show, grid):

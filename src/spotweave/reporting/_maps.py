@@ -1,15 +1,15 @@
 """The maps of the page: which spots each one holds, and its picture for the overview and for print."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from spotweave.data import library_image
-from spotweave.graph import split_by_depth, spot_spacing
+from spotweave.geometry import read_sections
+from spotweave.graph import spot_spacing
 
 from ._pictures import Canvas, backdrop
 from ._sections import MOST_SLICES, SHADES, Content, Sections
@@ -27,6 +27,8 @@ class Panel:
 
     Attributes
     ----------
+    slice_name
+        Empty if the data have no column of slices.
     rows, xy
         The spots' rows in the data, ascending, and their coordinates.
     image
@@ -64,16 +66,13 @@ class Panel:
 def read_panels(sections: Sections) -> list[Panel]:
     """A map for each slice. Sections at different z get a map each."""
     coordinates = sections.setup.coordinates(sections.adata).astype(np.float64)
-    slices = sections.slices
-    members = pd.Series(slices.codes).groupby(slices.codes).indices
     libraries = _libraries(sections)
     panels = []
-    for code, name in enumerate(slices.categories):
-        image = library_image(libraries.get(name))
-        for depth, part in split_by_depth(coordinates[members[code]]).items():
-            rows = members[code][part]
-            title = f"{name}, {depth}" if depth else name
-            panels.append(Panel(name, title, rows, coordinates[rows, :2], image))
+    for section in read_sections(sections.adata, sections.setup, coordinates):
+        # Without a column of slices, the one slice still needs a name on the page.
+        named = replace(section, slice_name=section.slice_name or sections.slices.categories[0])
+        image = library_image(libraries.get(named.slice_name))
+        panels.append(Panel(section.slice_name, named.title, section.rows, coordinates[section.rows, :2], image))
     return panels
 
 

@@ -8,7 +8,7 @@ from spotweave.result import Labels, Params
 
 from ._sections import Content
 
-HINTS_FILE = "hints.csv"
+_HINTS_FILE = "hints.csv"
 _DEFAULTS = {
     "slice_key": None,
     "batch_key": None,
@@ -25,20 +25,19 @@ _FLAGS_FOR_FALSE = {"slice_key": "--one-slice", "batch_key": "--no-correction"}
 def rerun(labels: Labels, slice_key: str | None) -> Content:
     """The file that the page saves, and the command and the code that take it."""
     options = _options(labels.params, slice_key)
-    if labels.params and labels.key != "domain":
-        options["key_added"] = labels.key
     # Labels from another tool are not ours to replace.
-    elif not labels.params and labels.key == "domain":
-        options["key_added"] = "guided"
+    key_added = labels.key if labels.params else f"{labels.key}_guided"
+    if key_added != "domain":
+        options["key_added"] = key_added
     flags = [word for name, value in options.items() for word in _flag(name, value)]
+    command = ["spotweave", "run", "result.h5ad", "--labels", _HINTS_FILE, "--out", "guided", *flags]
     keywords = "".join(f", {name}={value!r}" for name, value in options.items())
-    return {
-        "file": HINTS_FILE,
-        "command": shlex.join(["spotweave", "run", "result.h5ad", "--labels", HINTS_FILE, "--out", "guided", *flags]),
-        "code": (
-            f"sw.tl.regions(adata, {HINTS_FILE!r}, key_added='hint')\nsw.tl.domains(adata, labels_key='hint'{keywords})"
-        ),
-    }
+    labels_key = f"{key_added}_drawn"
+    code = [
+        f"sw.tl.regions(adata, {_HINTS_FILE!r}, key={labels.key!r}, key_added={labels_key!r})",
+        f"sw.tl.domains(adata, labels_key={labels_key!r}{keywords})",
+    ]
+    return {"file": _HINTS_FILE, "command": shlex.join(command), "code": "\n".join(code)}
 
 
 def _options(params: Params, slice_key: str | None) -> Params:

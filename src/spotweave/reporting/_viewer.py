@@ -45,7 +45,7 @@ def viewer(sections: Sections, panels: list[Panel]) -> Content:
     steps = np.concatenate([_in_steps(panel.xy[is_held[panel.rows]], panel) for panel in panels]).round()
     return {
         "n_held": len(rows),
-        "maps": [_map(panel, len(held), sections) for panel, held in zip(panels, rows_of_panels, strict=True)],
+        "maps": [_map(panel, len(held)) for panel, held in zip(panels, rows_of_panels, strict=True)],
         "classes": [{"name": name, "color": color} for name, color in classes.items()],
         "n_domains": len(sections.colors),
         "sample_size": SAMPLE_SIZE,
@@ -83,12 +83,12 @@ def _held(is_hinted: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).random(len(is_hinted)) < np.where(is_hinted, hinted_rate, other_rate)
 
 
-def _map(panel: Panel, n_held: int, sections: Sections) -> Content:
+def _map(panel: Panel, n_held: int) -> Content:
     # A sample of the spots lies farther apart.
     spacing = panel.spacing * np.sqrt(len(panel.rows) / max(n_held, 1))
     return {
         "title": panel.title,
-        "slice": panel.slice_name if sections.slice_key else "",
+        "slice": panel.slice_name,
         "n_held": n_held,
         "corner": panel.corner.tolist(),
         "step": _step(panel),

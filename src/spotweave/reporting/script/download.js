@@ -1,6 +1,6 @@
 // The table of hints that `spotweave run --labels` reads, and the warning if the page is left without it.
 
-// As in the tables that the commands write, an apostrophe keeps a spreadsheet from reading text as a formula.
+// As in io/_csv.py, an apostrophe keeps a spreadsheet from reading text as a formula.
 const FORMULA = /(^|[;\t\r\n])(?=[\s"]*[=+\-@])(?![-+]\d+\.?\d*$)/g;
 
 function csvCell(text) {
@@ -36,7 +36,7 @@ function outlook(drawing, hints) {
   const dropped = [...drawing.classes].filter(([id]) => !hints.isKept(id)).map(([, { name }]) => name);
   const sentence = `The next run will look for ${counted(kept.length, "domain")}.`;
   if (dropped.length === 0) return sentence;
-  return `${sentence} It will not keep ${dropped.length === 1 ? "domain" : "domains"} ${dropped.join(", ")}.`;
+  return `${sentence} It will leave out ${dropped.join(", ")}. To keep a domain, choose it and tick the box.`;
 }
 
 function offerDownload(data, drawing, hints) {

@@ -2,7 +2,7 @@
 
 const ADVICE = {
   move: "Drag to move, and scroll or pinch to zoom. Click a spot to choose its domain.",
-  brush: "Drag to draw with the chosen class. To move, use the right button, the space bar or two fingers.",
+  brush: "Drag to draw. The right button, the space bar or two fingers move the map.",
   lasso: "Draw around an area to give it the chosen class. Hold Shift to erase it.",
   eraser: "Drag over hints to erase them.",
 };
