@@ -54,6 +54,8 @@ function offerDownload(data, drawing, hints) {
   update();
 
   addEventListener("beforeunload", (event) => {
-    if (!drawing.isSaved) event.preventDefault();
+    if (drawing.isSaved) return;
+    event.preventDefault();
+    event.returnValue = true; // Older browsers ask only if this is set.
   });
 }
