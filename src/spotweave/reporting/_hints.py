@@ -1,22 +1,25 @@
 """The hints that a drawing starts from, and the spots that stand in for a whole domain."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 
 from spotweave.data import Layout, group_rows
-from spotweave.result import Labels, read_column
+from spotweave.partition import Hints
+from spotweave.result import Labels, read_hints
 
 from ._maps import Panel
 
 SAMPLE_SIZE = 60
 
 
-def earlier_hints(labels: Labels) -> pd.Categorical:
-    """The hints that guided these domains. There are none if the run was unguided or their column is gone."""
-    try:
-        return read_column(labels.table, labels.params["labels_key"]).remove_unused_categories()
-    except KeyError:
-        return pd.Categorical.from_codes(np.full(labels.table.n_obs, -1, np.int8), [])
+def earlier_hints(labels: Labels) -> Hints:
+    """The hints that guided these domains. There are none if the run was unguided, or their column is gone or empty."""
+    hints = None
+    with suppress(KeyError, ValueError):
+        hints = read_hints(labels.table, labels.params.get("labels_key"))
+    return hints or Hints("", np.full(labels.table.n_obs, -1, np.int8), (), None)
 
 
 def typical_rows(panels: list[Panel], domains: np.ndarray, confidence: np.ndarray | None) -> np.ndarray:

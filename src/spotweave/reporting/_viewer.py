@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import to_hex
 
-from spotweave.result import choose_colors, read_colors
+from spotweave.partition import Hints
+from spotweave.result import choose_colors
 
 from ._hints import SAMPLE_SIZE, earlier_hints, typical_rows
 from ._maps import Panel
@@ -29,7 +30,7 @@ def viewer(sections: Sections, panels: list[Panel]) -> Content:
     is_hinted = hints.codes >= 0
     classes = _classes(sections, hints)
     # The classes begin with the domains, and are numbered from 1, so that 0 means none.
-    class_of_hint = np.append(pd.Index(list(classes)).get_indexer(hints.categories) + 1, 0)
+    class_of_hint = np.append(pd.Index(list(classes)).get_indexer(hints.names) + 1, 0)
 
     is_typical = np.zeros(len(domains), bool)
     is_typical[typical_rows(panels, domains, sections.confidence)] = True
@@ -65,11 +66,10 @@ def viewer(sections: Sections, panels: list[Panel]) -> Content:
     }
 
 
-def _classes(sections: Sections, hints: pd.Categorical) -> dict[str, str]:
+def _classes(sections: Sections, hints: Hints) -> dict[str, str]:
     """The colour of each domain, and then of each hint whose name no domain has."""
-    others = [name for name in hints.categories if name not in sections.colors]
-    colors = read_colors(sections.adata, sections.labels.params["labels_key"]) if others else {}
-    return sections.colors | {name: to_hex(colors[name]) for name in others}
+    colors = choose_colors(hints.names, hints.colors or ())
+    return sections.colors | {name: to_hex(color) for name, color in colors.items() if name not in sections.colors}
 
 
 def _held(is_hinted: np.ndarray) -> np.ndarray:
