@@ -99,6 +99,15 @@ def test_marks_are_spread_over_domains_and_slices(tmp_path):
     assert {(mark["map"], mark["domain"]) for mark in marks[:3]} == {(0, 2), (0, 4), (1, 1)}
 
 
+def test_an_area_within_the_ring_of_another_gets_no_mark(tmp_path):
+    adata = stripes()
+    make_unsure(adata, (30, 30), 14)
+    x, y = adata.obsm["spatial"].T
+    adata.obs.loc[(x >= 39) & (x < 42), "domain_confidence"] = 0.95
+    adata.obs.loc[(x >= 42) & (x < 48) & (abs(y - 30) < 8), "domain_confidence"] = 0.4
+    assert len(viewer_of(adata, tmp_path)[0]["marks"]) == 1
+
+
 def test_sure_or_hinted_tissue_gets_no_mark(tmp_path):
     adata = stripes()
     assert viewer_of(adata, tmp_path)[0]["marks"] == []

@@ -1,5 +1,6 @@
 """The places where a hint would help most: large, connected areas in which the model is unsure."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,8 +26,8 @@ class Area(NamedTuple):
     ----------
     panel
         The number of the map.
-    row
-        The spot at the heart of the area.
+    row, place
+        The spot at the heart of the area, and its coordinates.
     doubt
         The sum of one minus the confidence over the area's spots.
     radius
@@ -35,16 +36,21 @@ class Area(NamedTuple):
 
     panel: int
     row: int
+    place: tuple[float, float]
     n_spots: int
     doubt: float
     radius: float
+
+    def overlaps(self, other: "Area") -> bool:
+        """Whether the discs of two areas touch."""
+        return self.panel == other.panel and math.dist(self.place, other.place) <= self.radius + other.radius
 
 
 class _Squares:
     """A grid over one map, with the doubt of its spots summed in each square."""
 
     def __init__(self, panel: Panel, doubt: np.ndarray) -> None:
-        self.rows = panel.rows
+        self.panel = panel
         self.doubt = doubt[panel.rows]
         self.side = max(_SPACINGS_PER_SQUARE * panel.spacing, panel.extent / _MOST_SQUARES_ACROSS)
         places = ((panel.xy - panel.corner) / self.side).astype(int)
@@ -82,7 +88,9 @@ def _areas(panel: int, squares: _Squares, limit: float) -> list[Area]:
         members = np.flatnonzero(area_of_spot == area)
         heart = members[np.lexsort((doubt[members], blurred[members]))[-1]]
         radius = squares.side * np.sqrt(np.count_nonzero(area_of_square == area) / np.pi)
-        areas.append(Area(panel, int(squares.rows[heart]), len(members), float(doubts[area]), float(radius)))
+        row = int(squares.panel.rows[heart])
+        place = tuple(squares.panel.xy[heart])
+        areas.append(Area(panel, row, place, len(members), float(doubts[area]), float(radius)))
     return areas
 
 
@@ -97,7 +105,7 @@ def _varied(areas: list[Area], domains: np.ndarray) -> list[Area]:
     chosen: list[Area] = []
     while areas and len(chosen) < _MOST_MARKS:
         best = max(areas, key=worth)
-        areas.remove(best)
+        areas = [area for area in areas if not area.overlaps(best)]
         chosen.append(best)
         in_domain[domains[best.row]] += 1
         on_panel[best.panel] += 1

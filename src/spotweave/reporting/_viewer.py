@@ -98,7 +98,7 @@ def _map(panel: Panel, n_held: int) -> Content:
 
 
 def _mark(area: Area, panel: Panel, domains: np.ndarray) -> Content:
-    x, y = _in_steps(panel.xy[np.searchsorted(panel.rows, area.row)], panel)
+    x, y = _in_steps(np.array(area.place), panel)
     return {
         "map": area.panel,
         "x": x,
