@@ -31,6 +31,8 @@ def measure_objects(
     tables = {"patches.csv": patches.reset_index()}
     if gradient:
         with step("Measuring the depth"):
-            tables["gradient_genes.csv"] = sw.tl.gradient(data, list(order) or None, key, **keywords).reset_index()
+            genes = sw.tl.gradient(data, list(order) or None, key, **keywords)
+        assert genes is not None
+        tables["gradient_genes.csv"] = genes.reset_index(names="gene")
         spots["depth"] = data.obs[f"{key}_depth"].to_numpy()
     return tables | {"spots.csv": spots.reset_index(names="spot")}
