@@ -82,7 +82,7 @@ def test_measure_writes_what_the_functions_return():
     assert list(spots["distance to region_1"]) == pytest.approx(list(distances), rel=1e-5)
     genes = sw.tl.gradient(adata, ["region_0", "region_1"], "annotation")
     assert list(pd.read_csv("sizes/gradient_genes.csv")["gene"]) == list(genes.index)
-    assert spots["depth"].notna().equals(adata.obs["annotation"] != "region_2")
+    assert list(spots["depth"].notna()) == list(adata.obs["annotation"] != "region_2")
 
     Path("sizes/spots.csv").write_text("mine")
     spotweave(f"{command} --overwrite", fails=True)
