@@ -98,6 +98,14 @@ def test_the_verdicts_open_the_page_and_follow_the_labels(result, tmp_path):
     assert "None of the 3 domains is supported" in render(adata, tmp_path, overwrite=True).text[None]
 
 
+def test_patches_are_counted_without_the_specks(tmp_path):
+    xy = np.indices((30, 30)).reshape(2, -1).T
+    is_island = (np.abs(xy % 15 - 7) < 3).all(1) | (xy == 15).all(1)
+    obs = pd.DataFrame({"domain": np.where(is_island, "island", "sea")}).rename(index=str)
+    page = render(ad.AnnData(obs=obs, obsm={"spatial": xy}), tmp_path)
+    assert "island 101 11.2% 4 25 sea 799 88.8% 1 799" in page.text["domains"]
+
+
 def test_a_failed_diagnosis_leaves_the_rest_of_the_page(result, tmp_path, monkeypatch):
     monkeypatch.setattr(sw.tl.Diagnosis, "make", lambda *_, **__: 1 / 0)
     page = render(result, tmp_path)

@@ -113,6 +113,7 @@ def report(
             viewer=viewer(sections, panels),
             rerun=rerun(sections.labels, sections.slice_key),
             domains=sections.domains(),
+            patches=sections.patches(),
             diagnosis=sections.diagnosis(table),
             certainty=sections.certainty(),
             choice=sections.choice(),

@@ -18,6 +18,8 @@ MOST_SLICES = 400
 UNSURE = 0.5
 SHADES = [to_hex(color) for color in colormaps["viridis"](np.linspace(0, 1, 10))]
 _MARKERS_LISTED = 8
+_SMALLEST_PATCH = 10
+_MOST_SPOTS_FOR_PATCHES = 200_000
 _MOST_DOMAINS_PLOTTED = 30
 _MOST_SEGMENTS = 20_000
 _SPOTS_IN_SCATTER = 4000
@@ -66,6 +68,22 @@ class Sections:
         )
         table = table.assign(name=self.labels.names, color=list(self.colors.values()))
         return table.assign(share=table["n_spots"] / table["n_spots"].sum()).to_dict("records")
+
+    def patches(self) -> Content | None:
+        """Each domain's number of patches that are no specks, and the spots in its largest; None if that is slow."""
+        spatial_key = self.setup.spatial_key
+        if self.adata.n_obs > _MOST_SPOTS_FOR_PATCHES:
+            return None
+        obs = pd.DataFrame({"domain": self.labels.values, "slice": self.slices}).rename(index=str)
+        scratch = AnnData(obs=obs, obsm={"spatial": np.asarray(self.adata.obsm[spatial_key])})
+        try:
+            table = tl.patches(scratch, slice_key="slice")
+        # Spots on one line, say, have no outlines.
+        except ValueError:
+            return None
+        sizes = table["n_spots"].groupby(table["domain"], observed=False)
+        counts = sizes.agg(lambda spots: np.count_nonzero(spots >= _SMALLEST_PATCH))
+        return {"counts": counts.to_dict(), "largest": sizes.max().fillna(0).to_dict(), "smallest": _SMALLEST_PATCH}
 
     def diagnosis(self, table: Table) -> Content:
         """The verdicts on the domains. ``table`` holds all modalities, as it did when they were found."""
