@@ -214,6 +214,18 @@ def test_separate_sections_need_no_column(seed, distance, notices, tmp_path):
     assert ari(adata) < 0.7
 
 
+@pytest.mark.parametrize("model", ["sthgcl", "dmgcn"])
+def test_networks_learn_of_separate_sections(model, notices):
+    adata = side_by_side(0, 1.3, batch_effect=0.6)
+    fitted = sw.tl.domains(adata, 5, model=model, train_kwargs={"max_epochs": 10})
+    assert ari(adata) > 0.9
+    assert sum("separate pieces" in notice for notice in notices()) == 1
+    denoised = fitted.get_normalized_expression()
+    genes = adata.var_names.get_indexer(denoised.columns)
+    for rows in np.split(np.arange(adata.n_obs), 2):
+        assert np.corrcoef(denoised.iloc[rows].mean(), np.ravel(adata.X[rows][:, genes].mean(0)))[0, 1] > 0.97
+
+
 def on_one_slide(adata):
     places = pd.factorize(adata.obs.pop("slice"))[0]
     xy = adata.obsm["spatial"] - pd.DataFrame(adata.obsm["spatial"]).groupby(places).transform("min").to_numpy()

@@ -366,8 +366,11 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         with threads(self.n_jobs):
             tissue = Tissue.read(data, self.setup, self._budget)
             check_sections(data, self.setup, tissue.layout, tissue.expression.normalized)
-            fit, embedded = Fit.fit_transform(tissue, fit_encoder(tissue), self._pipeline)
             judge = self._judge(tissue)
+            # A network must know of sections that no column names before it is trained.
+            layout = tissue.layout if judge is None else judge.layout
+            encoded = fit_encoder(tissue if layout is tissue.layout else replace(tissue, layout=layout))
+            fit, embedded = Fit.fit_transform(tissue, layout, encoded, self._pipeline)
         own = OwnSpots.of(Described(data, self.setup, tissue, embedded, tissue.layout.rank), judge)
         self._keep(fit)
         self._own = own

@@ -1,6 +1,7 @@
 """Denoised expression as the table that users get."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Literal
 
@@ -41,6 +42,9 @@ def denoised_expression(
         tissue = tissue.read_again(described.data, described.setup, reference, described.spots)
     if len(described.spots) < len(latent):
         latent = latent[np.sort(described.spots)]
+    if described.embedded.layout is not described.tissue.layout:
+        sections = described.embedded.layout.batches[np.sort(described.spots)]
+        tissue = replace(tissue, layout=replace(tissue.layout, batches=sections))
     spots = tissue.layout.rank[rows]
     values = fit.encoder.denoise(tissue, latent, spots, genes, known_batches=fit.was_trained_on(described.tissue))
     if len(tissue.expression.panels) > 1:

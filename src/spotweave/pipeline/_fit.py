@@ -5,7 +5,7 @@ from typing import Generic, Self
 
 import numpy as np
 
-from spotweave.data import Reference, Tissue
+from spotweave.data import Layout, Reference, Tissue
 from spotweave.embed import View
 from spotweave.integrate import Integrated, profile_agreement
 from spotweave.partition import Domains, EmbeddedTissue, Hints, Partition, Request
@@ -80,9 +80,12 @@ class Fit(Generic[EncoderType]):
 
     @classmethod
     def fit_transform(
-        cls, tissue: Tissue, encoded: Encoded[EncoderType], settings: PipelineSettings
+        cls, tissue: Tissue, layout: Layout, encoded: Encoded[EncoderType], settings: PipelineSettings
     ) -> tuple[Self, EmbeddedTissue]:
-        """Join the views to an encoder's vectors, and learn to integrate and smooth them."""
+        """Join the views to an encoder's vectors, and learn to integrate and smooth them.
+
+        ``layout`` is that of the tissue, in which sections may already have been found.
+        """
         if not np.isfinite(encoded.latent).all():
             raise FloatingPointError("Training diverged to NaN. Train again with a lower learning rate.")
         expression = tissue.expression
@@ -91,13 +94,13 @@ class Fit(Generic[EncoderType]):
         views = []
         parts = [latent]
         for values in tissue.views.values():
-            view, components = View.fit_transform(values, latent, tissue.layout, settings.projection)
+            view, components = View.fit_transform(values, latent, layout, settings.projection)
             references.append(values.reference(view.projection.gene_weights(len(values.names))))
             views.append(view)
             parts.append(components)
 
         transcripts = _transcripts(tissue, views)
-        spatial, integrated, smoothed = Spatial.fit_transform(_joined(parts), tissue.layout, settings, transcripts)
+        spatial, integrated, smoothed = Spatial.fit_transform(_joined(parts), layout, settings, transcripts)
         batches = None if integrated.layout is tissue.layout else integrated.layout.batches
         training = TrainingSpots(
             tissue.fingerprint, batches, integrated.vectors, integrated.shifts, integrated.spot_shifts
@@ -198,7 +201,8 @@ class Fit(Generic[EncoderType]):
 
 def closed_form(tissue: Tissue, settings: PipelineSettings) -> EmbeddedTissue:
     """A tissue as the default model embeds it, whose vectors are the spots' own."""
-    return Fit.fit_transform(tissue, SpectralEncoder.fit_transform(tissue, settings.projection), settings)[1]
+    encoded = SpectralEncoder.fit_transform(tissue, settings.projection)
+    return Fit.fit_transform(tissue, tissue.layout, encoded, settings)[1]
 
 
 def _transcripts(tissue: Tissue, views: list[View]) -> np.ndarray | None:
