@@ -12,6 +12,7 @@ from types import ModuleType
 import anndata as ad
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from common import measure, parser, read_cases, score
 
 import spotweave as sw
@@ -31,6 +32,37 @@ def cohorts(data: Path, hard: ModuleType) -> pd.DataFrame:
             model = sw.tl.domains(adata, truth.nunique())
             row = {"part": part, "seed": seed, "f1": hard.matched_f1(truth, adata.obs["domain"])}
             rows.append(row | {"k": truth.nunique(), "auto": model.fit_domains("auto").predict().nunique()})
+    return pd.DataFrame(rows)
+
+
+def binned(adata: ad.AnnData, side: float = 3) -> ad.AnnData:
+    """The cells of each slice summed into square spots of about nine, each with its commonest annotation."""
+    squares = pd.DataFrame(adata.obsm["spatial"] // side, adata.obs_names).assign(slice=adata.obs["slice"])
+    spots = squares.groupby(["slice", 0, 1], observed=True).ngroup().to_numpy()
+    first = squares.iloc[np.unique(spots, return_index=True)[1]]
+    members = sp.csr_array((np.ones(len(spots), np.float32), (spots, np.arange(len(spots)))))
+    annotation = pd.crosstab(spots, adata.obs["annotation"].to_numpy()).idxmax(axis=1).to_numpy()
+    obs = first[["slice"]].assign(annotation=annotation)
+    return ad.AnnData(members @ adata.X, obs, obsm={"spatial": first[[0, 1]].to_numpy()})
+
+
+def new_patients(data: Path, hard: ModuleType) -> pd.DataFrame:
+    """On held-out cohorts of cells and of spots: matched F1, and how a model labels a patient that it never saw."""
+    cells = ad.read_h5ad(hard.CELLS)
+    rows = []
+    for seed in COHORT_SEEDS["held out"]:
+        cohort = hard.cohort(seed, cells)
+        del cohort.obs["cell_type"]
+        for kind, adata in {"cells": cohort, "spots": binned(cohort)}.items():
+            truth = adata.obs.pop("annotation")
+            f1 = hard.matched_f1(truth, sw.tl.domains(adata.copy(), truth.nunique()).predict())
+            is_new = (adata.obs["slice"] == "patient_7").to_numpy()
+            model = sw.tl.domains(adata[~is_new].copy(), truth[~is_new].nunique())
+            meanings = pd.crosstab(model.predict(), truth[~is_new]).idxmax(axis=1)
+            new = adata[is_new].copy()
+            model.annotate(new)
+            right = np.mean(meanings[new.obs["domain"]].to_numpy() == truth[is_new].to_numpy())
+            rows.append({"kind": kind, "f1": f1, "new_right": right, "confidence": new.obs["domain_confidence"].mean()})
     return pd.DataFrame(rows)
 
 
@@ -87,7 +119,7 @@ def batches(data: Path, hard: ModuleType) -> pd.DataFrame:
 def main() -> None:
     """Print each table."""
     arguments = parser(__doc__)
-    arguments.add_argument("--only", nargs="+", default=["cohorts", "cores", "mixing", "batches"])
+    arguments.add_argument("--only", nargs="+", default=["cohorts", "new", "cores", "mixing", "batches"])
     args = arguments.parse_args()
     sys.path.append(str(args.data.resolve().parent))
     sys.dont_write_bytecode = True
@@ -96,6 +128,8 @@ def main() -> None:
         table = cohorts(args.data, hard)
         print(table.round(3).to_string(index=False))
         print(table.groupby("part")["f1"].agg(["mean", "median", "min"]).round(3))
+    if "new" in args.only:
+        print(new_patients(args.data, hard).groupby("kind").agg(["mean", "min"]).round(3))
     if "cores" in args.only:
         table = cores(args.data, importlib.import_module("trials"))
         print(table.round(3).to_string(index=False))
