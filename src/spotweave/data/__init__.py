@@ -4,7 +4,7 @@ from ._blocks import allowed_threads, check_n_jobs, map_blocks, threads
 from ._chunks import even_ranges, only_columns, row_range, row_ranges
 from ._coverage import Panels
 from ._expression import Expression, Reference, normalize
-from ._genes import gene_names
+from ._genes import gene_names, match_names
 from ._groups import centred_within, crossed
 from ._identity import RowIdentity
 from ._images import library_image
@@ -12,6 +12,7 @@ from ._individuals import individual_key
 from ._layout import GOLDEN_RATIO, Layout, group_rows, spread
 from ._matrix import DEFAULT_BUDGET, Matrix, parse_budget
 from ._panels import measured_genes
+from ._scale import unlog
 from ._sections import check_sections
 from ._setup import Setup, Views, slices_and_positions
 from ._spots import read_codes, read_coordinates, resolve_slice_key
@@ -49,6 +50,7 @@ __all__ = [
     "main_table",
     "make_writable",
     "map_blocks",
+    "match_names",
     "measured_genes",
     "normalize",
     "only_columns",
@@ -63,4 +65,5 @@ __all__ = [
     "slices_and_positions",
     "spread",
     "threads",
+    "unlog",
 ]

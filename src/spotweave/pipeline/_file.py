@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import anndata
 import h5py
@@ -18,6 +18,8 @@ from ._encoder import EncoderType
 from ._fields import Fields, pack, unpack
 from ._fit import Fit
 from ._version_1 import migrate
+
+State = TypeVar("State")
 
 FORMAT_VERSION = 2
 _ANNDATA_FILE = "adata.h5ad"
@@ -46,7 +48,7 @@ class Header:
     sizes: dict[str, int]
 
 
-def write_model(folder: Path, prefix: str, header: Header, fit: Fit, data: Table | None, *, overwrite: bool) -> None:
+def write_model(folder: Path, prefix: str, header: Header, fit: object, data: Table | None, *, overwrite: bool) -> None:
     """Write the model, and the data if given, so that a failure leaves any earlier save as it was."""
     data_file = None
     if data is not None:
@@ -103,8 +105,12 @@ class SavedModel:
 
     def fit(self, encoder_type: type[EncoderType]) -> Fit[EncoderType]:
         """What the model learned, given the class of its encoder."""
+        return self.state(Fit[encoder_type])  # type: ignore[valid-type]
+
+    def state(self, kind: type[State]) -> State:
+        """What the model learned, given its class."""
         with _reading(self.path):
-            return unpack(Fit[encoder_type], self.fields)  # type: ignore[valid-type]
+            return unpack(kind, self.fields)
 
     def data(self) -> Table | None:
         """The data that were saved with the model, if any."""

@@ -1,5 +1,6 @@
 """Results in the user's data: how domains are written there, and how labels are read back."""
 
+from ._cell_types import PROPORTIONS_KEY, CellTypes, check_cell_type_key, read_proportions
 from ._colors import choose_colors, read_colors, with_further_colors
 from ._columns import read_column
 from ._graphs import GraphEntries
@@ -10,12 +11,15 @@ from ._renaming import Renames, colors_of_largest, new_names
 from ._result import Params, Result, check_key, numbered_labels, numbered_levels, recorded_params
 
 __all__ = [
+    "PROPORTIONS_KEY",
+    "CellTypes",
     "GraphEntries",
     "Labels",
     "Params",
     "Recorded",
     "Renames",
     "Result",
+    "check_cell_type_key",
     "check_key",
     "choose_colors",
     "colors_of_largest",
@@ -28,6 +32,7 @@ __all__ = [
     "read_colors",
     "read_column",
     "read_hints",
+    "read_proportions",
     "recorded_params",
     "with_further_colors",
 ]

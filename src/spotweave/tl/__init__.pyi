@@ -2,6 +2,7 @@ from ._border_distance import border_distance as border_distance
 from ._cluster import cluster as cluster
 from ._composition import Composition as Composition
 from ._composition import composition as composition
+from ._deconvolve import deconvolve as deconvolve
 from ._design import check_design as check_design
 from ._diagnose import Diagnosis as Diagnosis
 from ._diagnose import diagnose as diagnose
@@ -12,6 +13,7 @@ from ._export import export as export
 from ._gradient import gradient as gradient
 from ._hierarchy import hierarchy as hierarchy
 from ._histology import image_features as image_features
+from ._map_cells import map_cells as map_cells
 from ._markers import markers as markers
 from ._outlines import outlines as outlines
 from ._patches import patches as patches
