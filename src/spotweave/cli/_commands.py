@@ -10,6 +10,7 @@ import spotweave as sw
 from spotweave import io
 
 from . import _options as options
+from ._cell_types import MODEL_FILE, TABLE_FILE, cell_type_table, predict_cell_types, take_cells, train_cell_types
 from ._conditions import check_design, compare_conditions, take_design
 from ._files import COMPARISONS, RESULTS, diagnose, outputs, read_inputs, write_results
 from ._labels import drawn_files, read_drawing, take_drawing
@@ -67,6 +68,7 @@ def _add_histology(data: "Table", views: Collection[str], keywords: dict[str, An
 @options.keywords("--train-option", "train_kwargs", "A keyword of training, such as max_epochs=200. Repeatable.")
 @click.option("--memory-budget", metavar="SIZE", help="Working memory for a chunk of the counts, such as 2GB.")
 @options.conditions
+@options.reference
 @options.n_jobs
 @options.key_added
 @options.seed
@@ -79,22 +81,31 @@ def run(inputs: tuple[Path, ...], out: Path, overwrite: bool, no_report: bool, *
     support the domains. With --condition-key, also writes differential_expression.csv and composition.csv.
 
     With --labels, regions drawn in the report, QuPath, Xenium Explorer or Loupe guide the domains and name them.
+    With a single-cell --reference, each spot's cell types inform the domains, and are written to cell_types.csv.
     """
+    cells = take_cells(given)
     drawing = take_drawing(given)
     design = take_design(given)
     is_comparing = "condition_key" in design
     names = [*RESULTS, "model/model.h5", *(COMPARISONS if is_comparing else [])]
-    with outputs(out, names, [*inputs, *drawn_files(drawing)], overwrite, report=not no_report) as folder:
+    sources = [*inputs, *drawn_files(drawing)]
+    if cells:
+        names += [TABLE_FILE, f"model/{MODEL_FILE}"]
+        sources.append(cells["path"])
+    with outputs(out, names, sources, overwrite, report=not no_report) as folder:
         data, keywords = read_inputs(inputs, given)
         io.check_storable(io.as_anndata(data))
         keywords |= read_drawing(data, drawing, keywords)
         check_design(data, design, keywords)
         _add_histology(data, keywords.get("views", ()), keywords)
+        if cells:
+            keywords["reference"] = train_cell_types(data, cells, keywords, folder / "model")
         with step(f"Finding domains in {data.n_obs:,} spots"):
             model = sw.tl.domains(data, keywords.pop("n_domains", None), **keywords)
             model.save(folder / "model")
         key = keywords["key_added"]
         tests, findings = compare_conditions(data, key, design, keywords) if is_comparing else ({}, [])
+        tests |= cell_type_table(data) if cells else {}
         name = io.slice_names(inputs)[0]
         size, verdicts = write_results(
             data, key, name, folder, report=not no_report, sample_key=design.get("sample_key"), tests=tests
@@ -114,19 +125,24 @@ def predict(model: Path, inputs: tuple[Path, ...], out: Path, overwrite: bool, n
     """Label new slices with the domains of a saved model.
 
     MODEL is the output folder of 'spotweave run', or the model/ in it. INPUT is as for 'run'. Writes domains.csv,
-    result.h5ad and report.html.
+    result.h5ad and report.html, and cell_types.csv if the run had a single-cell reference.
     """
-    with outputs(out, RESULTS, inputs, overwrite, report=not no_report) as folder:
+    model_folder = model / "model" if (model / "model").is_dir() else model
+    has_cell_types = (model_folder / MODEL_FILE).is_file()
+    names = [*RESULTS, *([TABLE_FILE] if has_cell_types else [])]
+    with outputs(out, names, inputs, overwrite, report=not no_report) as folder:
         with step("Opening the model"):
-            model_folder = model / "model" if (model / "model").is_dir() else model
             fitted = sw.model.load(model_folder, adata=False, n_jobs=given.pop("n_jobs"))
         data, keywords = read_inputs(inputs, given)
         io.check_storable(io.as_anndata(data))
         _add_histology(data, fitted.setup.views, keywords)
+        if has_cell_types:
+            predict_cell_types(data, keywords, model_folder)
         with step(f"Labelling {data.n_obs:,} spots"):
             fitted.annotate(data, **keywords)
         name = io.slice_names(inputs)[0]
-        size, verdicts = write_results(data, keywords["key_added"], name, folder, report=not no_report)
+        tables = cell_type_table(data) if has_cell_types else {}
+        size, verdicts = write_results(data, keywords["key_added"], name, folder, report=not no_report, tests=tables)
     click.echo("\n".join([f"{size} The results are in {out}.", *verdicts]))
 
 

@@ -11,6 +11,7 @@ import click
 import spotweave as sw
 from spotweave import io
 
+from ._cell_types import MODEL_FILE, TABLE_FILE
 from ._messages import OPPOSITES, one_line
 from ._status import step
 
@@ -31,7 +32,10 @@ def outputs(
 ) -> AbstractContextManager[Path]:
     """`spotweave.io.staged` for files whose names we chose. With new domains, an earlier report and tests are stale."""
     wanted = [*names, "report.html"] if report else names
-    stale = [name for name in ("report.html", *COMPARISONS) if name not in wanted] if report is not None else []
+    earlier = ["report.html", *COMPARISONS, TABLE_FILE]
+    if "model/model.h5" in names:
+        earlier.append(f"model/{MODEL_FILE}")
+    stale = [name for name in earlier if name not in wanted] if report is not None else []
     return io.staged(folder, wanted, overwrite=overwrite, only_ours=True, stale=stale, sources=sources)
 
 

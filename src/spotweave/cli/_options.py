@@ -130,7 +130,17 @@ conditions = _together(
     click.option("--condition-key", metavar="COLUMN", help="Conditions to compare within each domain."),
     click.option("--sample-key", metavar="COLUMN", help="The column of animals or patients, which are the replicates."),
     click.option("--design", metavar="FORMULA", help="Covariates of that comparison, such as '~ sex + treatment'."),
-    click.option("--reference", metavar="NAME", help="The condition that the others are compared with."),
+)
+reference = _together(
+    click.option(
+        "--reference",
+        metavar="FILE|NAME",
+        multiple=True,
+        help="An .h5ad or .zarr of single cells to deconvolve with, or the condition that the others are compared "
+        "with. Repeat it to give both.",
+    ),
+    click.option("--cell-type-key", metavar="COLUMN", help="The types of those cells, if not in 'cell_type'."),
+    click.option("--reference-layer", metavar="NAME", help="The layer with their counts, if they are not in X."),
 )
 expression = click.option(
     "--expression",

@@ -1,5 +1,6 @@
 from ._analyses import hierarchy as hierarchy
 from ._analyses import markers as markers
+from ._cell_types import cell_types as cell_types
 from ._comparison import comparison as comparison
 from ._composition import composition as composition
 from ._diagnosis import diagnosis as diagnosis

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from spotweave import tl
 from spotweave.data import Container
 from spotweave.messages import option
-from spotweave.result import Labels, choose_colors, read_colors, read_column
+from spotweave.result import Labels, choose_colors, count_types, read_column, type_colors
 
 from ._figure import Colors, Panels, Save, add_legend, finish, make_panels, make_room, name_ticks, new_figure
 
@@ -102,11 +102,12 @@ def composition(
         axes[0].set_ylabel(key)
     if "cell_types" in result:
         type_key = result["cell_type_key"]
+        title = type_key.removesuffix("_proportions")
         if types_as_bars:
-            _stacked_bars(axes[1], type_shares, read_colors(labels.table, type_key), type_key)
+            _stacked_bars(axes[1], type_shares, type_colors(labels.table, type_key), title)
         else:
             _draw_enrichment(axes[1], _enrichment(labels, type_key))
-            axes[1].set_title(f"enrichment of {type_key}", fontsize="medium")
+            axes[1].set_title(f"enrichment of {title}", fontsize="medium")
         axes[1].set_xlabel(key)
     if "test" in result:
         _conditions(axes[-1], shares, conditions, result["test"])
@@ -122,22 +123,22 @@ def _unpack(packed: Mapping[str, ArrayLike]) -> pd.DataFrame:
 
 def _enrichment(labels: Labels, type_key: str) -> pd.DataFrame:
     """Types x domains: log2 of the cells observed over those expected, and NaN where they share no slice."""
-    types = read_column(labels.table, type_key)
     slice_key = labels.slice_key()
-    slices = read_column(labels.table, slice_key).codes if slice_key else 0
-    cells = pd.DataFrame({"slice": slices, "type": types, "domain": labels.values}).dropna()
+    slices = read_column(labels.table, slice_key).codes.astype(int) if slice_key else 0
+    n_domains = len(labels.names)
+    codes = labels.values.codes
+    places = pd.Categorical(np.where(codes >= 0, slices * n_domains + codes, np.nan))
+    counts = count_types(labels.table, type_key, places)
+    slice_codes, domain_codes = np.divmod(np.array(counts.index, int), n_domains)
+    counts.index = pd.MultiIndex.from_arrays([slice_codes, domain_codes])
 
-    observed = _count(cells, "type", "domain")
-    types_by_slice = _count(cells, "type", "slice")
-    domains_by_slice = _count(cells, "slice", "domain")
+    observed = counts.groupby(level=1).sum().T
+    types_by_slice = counts.groupby(level=0).sum().T
+    domains_by_slice = counts.sum(axis=1).unstack(fill_value=0)
     expected = (types_by_slice / types_by_slice.sum()) @ domains_by_slice
     # Adding one cell to each keeps a rare type from looking strongly enriched or depleted by chance.
-    return np.log2((observed + 1) / (expected + 1)).where(expected > 0)
-
-
-def _count(cells: pd.DataFrame, rows: str, columns: str) -> pd.DataFrame:
-    sizes = cells.groupby([rows, columns], observed=True).size()
-    return sizes.unstack(fill_value=0).sort_index(axis=1)
+    enrichment = np.log2((observed + 1) / (expected + 1)).where(expected > 0)
+    return enrichment.rename(columns=dict(enumerate(labels.names)))
 
 
 def _panel_inches(n_columns: int, n_rows: int) -> tuple[float, float]:

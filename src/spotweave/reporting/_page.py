@@ -18,6 +18,7 @@ from spotweave.data import Container, resolve_table
 from spotweave.io import as_anndata, staged
 from spotweave.messages import announce
 
+from ._cell_types import cell_types
 from ._conditions import differential_expression
 from ._maps import overview, read_panels
 from ._rerun import rerun
@@ -108,6 +109,7 @@ def report(
             n_genes=adata.n_vars,
             n_slices=len(sections.slices.categories),
             composition=sections.composition(cell_type_key),
+            cell_types=cell_types(sections),
             maps=overview(sections, panels),
             n_maps=len(panels),
             viewer=viewer(sections, panels),

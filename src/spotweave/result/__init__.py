@@ -1,6 +1,15 @@
 """Results in the user's data: how domains are written there, and how labels are read back."""
 
-from ._cell_types import PROPORTIONS_KEY, CellTypes, check_cell_type_key, read_proportions
+from ._cell_types import (
+    PROPORTIONS_KEY,
+    CellTypes,
+    are_proportions,
+    cell_type_source,
+    check_cell_type_key,
+    count_types,
+    read_proportions,
+    type_colors,
+)
 from ._colors import choose_colors, read_colors, with_further_colors
 from ._columns import read_column
 from ._graphs import GraphEntries
@@ -19,10 +28,13 @@ __all__ = [
     "Recorded",
     "Renames",
     "Result",
+    "are_proportions",
+    "cell_type_source",
     "check_cell_type_key",
     "check_key",
     "choose_colors",
     "colors_of_largest",
+    "count_types",
     "detected_genes",
     "logged_spots",
     "marker_rows",
@@ -34,5 +46,6 @@ __all__ = [
     "read_hints",
     "read_proportions",
     "recorded_params",
+    "type_colors",
     "with_further_colors",
 ]

@@ -9,7 +9,8 @@ import pandas as pd
 from spotweave.data import Table, make_writable
 from spotweave.messages import option
 
-from ._colors import choose_colors
+from ._colors import choose_colors, read_colors
+from ._columns import read_column
 
 PROPORTIONS_KEY = "cell_type_proportions"
 _SLOTS = {"proportions": "obsm", "sd": "obsm", "label": "obs", "uncertainty": "obs", "unexplained": "obs"}
@@ -77,3 +78,34 @@ def read_proportions(table: Table, key: str) -> pd.DataFrame:
             f"Run sw.tl.deconvolve first, or name one of {tables}."
         )
     return proportions
+
+
+def cell_type_source(table: Table, given: str | None) -> str | None:
+    """The key of the cell types: the given one, or else that of deconvolved proportions, if there are any."""
+    is_deconvolved = PROPORTIONS_KEY in table.obsm and "cell_type_deconvolution" in table.uns
+    return given or (PROPORTIONS_KEY if is_deconvolved else None)
+
+
+def are_proportions(table: Table, key: str) -> bool:
+    """Whether a key of cell types names a table in ``obsm``, and not a column of ``obs``."""
+    return key in table.obsm and key not in table.obs
+
+
+def count_types(table: Table, key: str, groups: pd.Categorical) -> pd.DataFrame:
+    """Groups x types: the spots of each type, without empty rows and columns. A mixed spot is shared among its types.
+
+    ``key`` names a column of ``obs`` or a table of proportions in ``obsm``.
+    """
+    if are_proportions(table, key):
+        counts = read_proportions(table, key).groupby(groups, observed=True).sum().astype(float)
+    else:
+        counts = pd.crosstab(groups, read_column(table, key))
+    return pd.DataFrame(counts.to_numpy(), list(counts.index), list(counts.columns))
+
+
+def type_colors(table: Table, key: str) -> dict[str, str]:
+    """The colour of each type, for a key as in `count_types`."""
+    if not are_proportions(table, key):
+        return read_colors(table, key)
+    stored = table.uns.get(f"{key.removesuffix('_proportions')}_label_colors", ())
+    return choose_colors(list(read_proportions(table, key).columns), stored)

@@ -15,6 +15,7 @@ from ._hierarchy import hierarchy as hierarchy
 from ._histology import image_features as image_features
 from ._map_cells import map_cells as map_cells
 from ._markers import markers as markers
+from ._names import suggest_names as suggest_names
 from ._outlines import outlines as outlines
 from ._patches import patches as patches
 from ._pseudobulk import pseudobulk as pseudobulk

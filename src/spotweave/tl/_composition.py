@@ -9,7 +9,7 @@ from scipy.stats import t as student
 
 from spotweave.data import Container
 from spotweave.messages import option
-from spotweave.result import Labels, read_column
+from spotweave.result import Labels, cell_type_source, count_types, read_column
 
 from ._design import Design, LinearModel
 from ._units import some
@@ -54,7 +54,8 @@ def composition(
         name the column of animals or patients, or that of the slices if each comes from a different one. It can be
         left out only where :func:`find_sample_key` finds it.
     cell_type_key
-        A column of cell types.
+        A column of cell types, or a table of proportions in ``obsm``. The default is the result of
+        :func:`deconvolve`, if there is one. Each spot counts equally.
     condition_key
         A column of conditions, with at least two samples in each. Samples that gave several conditions are paired.
     design
@@ -86,8 +87,8 @@ def composition(
 
     cell_types = None
     test = None
-    if cell_type_key is not None:
-        cell_types = _shares(_cross_table(labels.values, read_column(table, cell_type_key)))
+    if cell_type_key := cell_type_source(table, cell_type_key):
+        cell_types = _shares(count_types(table, cell_type_key, labels.values))
         cell_types = cell_types.rename_axis(index=key, columns=cell_type_key)
         stored |= {"cell_types": _pack(cell_types), "cell_type_key": cell_type_key}
     if study is not None:

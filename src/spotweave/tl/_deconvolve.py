@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from anndata import AnnData
 
-from spotweave.data import DEFAULT_BUDGET, Container
+from spotweave.data import DEFAULT_BUDGET, Container, Setup, Table
 from spotweave.io import located_table
 from spotweave.model import Deconvolution
-from spotweave.result import check_cell_type_key
+from spotweave.result import PROPORTIONS_KEY, check_cell_type_key
 
 
 def deconvolve(
@@ -79,3 +79,17 @@ def deconvolve(
     model.train()
     model.annotate(key_added=key_added)
     return model
+
+
+def add_cell_type_view(
+    table: Table, reference: AnnData | Deconvolution, keys: dict[str, Any], options: dict[str, Any]
+) -> dict[str, str]:
+    """Deconvolve a table before its domains are found with ``keys``. Returns its views, with the proportions."""
+    setup = Setup.resolve(table, **keys)
+    if isinstance(reference, Deconvolution):
+        reference.annotate(None if reference.adata is table else table)
+    else:
+        inputs = {name: keys[name] for name in ("slice_key", "spatial_key", "graph_key", "expression", "modality")}
+        # Earlier domains must not shape the new ones.
+        deconvolve(table, reference, domain_key=False, layer=setup.layer or None, **inputs, **options)
+    return setup.views | {PROPORTIONS_KEY: "proportions"}

@@ -1,7 +1,9 @@
 """Finding domains in one call."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+from anndata import AnnData
 
 from spotweave.data import Container, Views
 from spotweave.io import located_table
@@ -10,6 +12,9 @@ from spotweave.partition import Request
 from spotweave.result import check_key, read_hints
 
 from ._restrict import Restriction, RestrictTo
+
+if TYPE_CHECKING:
+    from spotweave.model import Deconvolution
 
 
 def domains(
@@ -26,6 +31,8 @@ def domains(
     graph_key: str | None = None,
     expression: Literal["counts", "log", "scaled", "protein", "chromatin"] | None = None,
     views: Views | None = None,
+    reference: "AnnData | Deconvolution | None" = None,
+    cell_type_key: str = "cell_type",
     modality: str | None = None,
     table_key: str | None = None,
     restrict_to: RestrictTo | None = None,
@@ -61,6 +68,10 @@ def domains(
         Column of ``obs`` to correct for. None means ``slice_key``; False corrects nothing.
     group_key, spatial_key, graph_key, expression, views, modality, table_key
         As in :meth:`~spotweave.model.DomainModel.setup_anndata`.
+    reference, cell_type_key
+        Single cells and their column of types, or a trained :class:`~spotweave.model.Deconvolution`. The spots are
+        deconvolved as by :func:`deconvolve`, and their proportions are one more view. Deconvolve new slices too
+        before the model labels them.
     restrict_to
         Split only some existing domains into ``n_domains``, with a model trained on their spots alone:
         ``("domain", ["2", "5"])``, or just ``["2", "5"]`` for the column ``"domain"``. Other spots keep their label.
@@ -115,6 +126,12 @@ def domains(
     options: dict[str, Any] = {"n_jobs": n_jobs}
     if memory_budget is not None:
         options["memory_budget"] = memory_budget
+    if reference is not None:
+        # Imported here, so that a run without a reference does not load the compiler of its inner loop.
+        from ._deconvolve import add_cell_type_view
+
+        keys["views"] = add_cell_type_view(table, reference, keys, options | {"cell_type_key": cell_type_key})
+        spots = table if restriction is None else restriction.subset()
     fitted = model_class(model).from_data(spots, keys, options | dict(model_kwargs or {}))
     fitted.train(**{"seed": seed, **(train_kwargs or {})})
     fitted.fit_domains(n_domains, labels_key=labels_key, method=method, smoothing=smoothing, seed=seed)
