@@ -225,8 +225,9 @@ def cohorts(data: Path) -> pd.DataFrame:
 
 def _with_and_without(tissue: ad.AnnData, reference: ad.AnnData, judge: Callable[..., float]) -> dict[str, float]:
     truth = tissue.obs["annotation"]
+    ways = {"without": {}, "with": {"reference": reference}, "types_alone": {"reference": reference, "layer": False}}
     row = {}
-    for name, options in {"without": {}, "with": {"reference": reference}}.items():
+    for name, options in ways.items():
         spots = blind(tissue)
         sw.tl.domains(spots, truth.nunique(), **options)
         row[name] = judge(truth, spots.obs["domain"])

@@ -338,9 +338,8 @@ class DomainModel(RegisteredModel, ABC, Generic[EncoderType]):
         header = saved.header
         saved_class = model_class(header.model) if header.model in MODELS.values() else cls
         if not (issubclass(saved_class, cls) and saved_class.__name__ == header.model):
-            raise ValueError(
-                f"{dir_path} holds a {header.model} model. Open it with sw.model.load(), or with its own class."
-            )
+            opener = "Deconvolution.load()" if header.model == "Deconvolution" else "load(), or with its own class"
+            raise ValueError(f"{dir_path} holds a {header.model} model. Open it with sw.model.{opener}.")
         fit = saved.fit(saved_class._encoder_type)
         data = saved.data() if adata is None else adata
         model = saved_class.__new__(saved_class)
