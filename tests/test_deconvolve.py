@@ -268,7 +268,8 @@ def test_domains_are_described_by_their_types(tmp_path):
     assert fitted.setup.views == {KEY: "proportions"}
     assert sw.metrics.ari(adata.obs["layer"], adata.obs["domain"]) > 0.9
     truth = adata.obsm["truth"].groupby(adata.obs["layer"], observed=True).mean()
-    np.testing.assert_allclose(sw.tl.composition(adata, "layer").cell_types[TYPES], truth, atol=0.03)
+    # Sizes are only half trusted, so the largest type is counted a little too often.
+    np.testing.assert_allclose(sw.tl.composition(adata, "layer").cell_types[TYPES], truth, atol=0.06)
     assert sw.tl.suggest_names(adata, "layer") == {"0": "astro", "1": "L2-3", "2": "oligo"}
     adata.obs["stripe"] = (adata.obsm["spatial"][:, 1] > 10).astype(str)
     assert sw.tl.suggest_names(adata, "stripe") == {"False": "mixed 1", "True": "mixed 2"}
@@ -277,6 +278,16 @@ def test_domains_are_described_by_their_types(tmp_path):
     assert sw.pl.cell_types(adata, "unexplained").get_title() == "unexplained"
     assert sw.pl.composition(adata, cell_types="enrichment")[1].images[0].get_array().shape == (4, 3)
     plt.close("all")
+
+
+def test_domains_and_proportions_do_not_feed_each_other(model):
+    adata = spots()
+    sw.tl.domains(adata, 3)
+    assert sw.tl.deconvolve(adata, cells()).options["domain_key"] == "domain"
+    sw.tl.domains(adata, 3, reference=cells(), layer=False)
+    assert sw.metrics.ari(adata.obs["layer"], adata.obs["domain"]) > 0.9
+    pd.testing.assert_frame_equal(adata.obsm[KEY], model.get_proportions())
+    pd.testing.assert_frame_equal(proportions(adata, cells()), model.get_proportions())
 
 
 def test_run_and_predict_with_a_reference(tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ from spotweave.deconvolve import (
 from spotweave.io import located_table
 from spotweave.messages import announce, option
 from spotweave.pipeline import Header, SavedModel, write_model
-from spotweave.result import CellTypes, read_column, recorded_params
+from spotweave.result import PROPORTIONS_KEY, CellTypes, read_column, recorded_params
 
 from ._habits import explains_habits
 from ._registered import RegisteredModel
@@ -57,7 +57,8 @@ class Deconvolution(RegisteredModel):
     reference_layer
         The reference's layer with counts; None for ``X``.
     domain_key
-        A column of domains that inform their spots. None takes ``"domain"`` if spotweave wrote it; False takes none.
+        A column of domains that inform their spots. None takes ``"domain"`` if spotweave found those without a
+        reference; False takes none.
     cells_per_spot
         The cells in a typical spot, such as 1 for segmented cells. None estimates it.
     memory_budget
@@ -128,7 +129,7 @@ class Deconvolution(RegisteredModel):
         data = self._own_data()
         domain_key = self.options["domain_key"]
         if domain_key is None:
-            domain_key = "domain" if "domain" in data.obs and recorded_params(data, "domain") else False
+            domain_key = _found_domains(data)
         with threads(self.n_jobs), announce("Deconvolving"):
             tissue = read_tissue(data, self.setup, self._budget)
             var = main_table(data, self.setup.modality).var
@@ -281,6 +282,13 @@ class Deconvolution(RegisteredModel):
             unexplained=pd.Series(estimate.unexplained, data.obs_names),
             params=params,
         )
+
+
+def _found_domains(data: Table) -> str | Literal[False]:
+    """The usual column of domains, unless those came from proportions, which would then confirm themselves."""
+    params = recorded_params(data, "domain")
+    is_usable = "domain" in data.obs and params and PROPORTIONS_KEY not in params.get("views", {})
+    return "domain" if is_usable else False
 
 
 def _domain_codes(data: Table, key: str | Literal[False]) -> np.ndarray | None:

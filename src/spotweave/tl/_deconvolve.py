@@ -85,7 +85,7 @@ def add_cell_type_view(
     table: Table, reference: AnnData | Deconvolution, keys: dict[str, Any], options: dict[str, Any]
 ) -> dict[str, str]:
     """Deconvolve a table before its domains are found with ``keys``. Returns its views, with the proportions."""
-    setup = Setup.resolve(table, **keys)
+    setup = Setup.resolve(table, **keys | {"layer": keys["layer"] or None})
     if isinstance(reference, Deconvolution):
         reference.annotate(None if reference.adata is table else table)
     else:
