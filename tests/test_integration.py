@@ -123,6 +123,22 @@ def test_cores_of_one_tissue_are_not_corrected_into_each_other(seed):
     assert ari(adata) > 0.8
 
 
+@pytest.mark.parametrize("kind", ["cells", "spots"])
+@pytest.mark.parametrize(("n_cores", "n_mixed", "n_domains"), [(4, 0, 4), (12, 0, "auto"), (12, 2, 4)])
+def test_cores_of_one_domain_each_stay_apart(kind, n_cores, n_mixed, n_domains):
+    rng = np.random.default_rng(0)
+    tissue = sw.datasets.simulate(10_000, n_slices=1, kind=kind, n_domains=4)
+    pools = [list(rng.permutation(rows)) for rows in tissue.obs.groupby("annotation", observed=True).indices.values()]
+    xy = rng.random((n_cores, 200, 2))
+    core = np.arange(n_cores)[:, None]
+    domains = (core + ((core < n_mixed) & (xy[..., 0] > 0.6))) % 4
+    adata = tissue[[pools[domain].pop() for domain in domains.ravel()]].copy()
+    adata.obs["slice"] = np.repeat(core, 200).astype(str)
+    adata.obsm["spatial"] = xy.reshape(-1, 2)
+    sw.tl.domains(adata, n_domains)
+    assert ari(adata) > 0.95
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_tumours_with_programmes_of_their_own_are_one_domain(seed):
     adata = tumours(seed)

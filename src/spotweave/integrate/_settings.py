@@ -21,9 +21,10 @@ class IntegrationSettings:
     likeness_range, likeness_evidence
         A batch that varies as all of them do probably holds the same tissue. Over this range of the cosine between its
         spatial covariance and theirs, the log odds of that rise by the second number.
-    least_likeness, unlike_effect
-        Under this cosine, nothing shows that two tissues are related. Such pieces of a slide are not corrected, and
-        such a new batch only by an effect of up to the second times the variance of the largest one in training.
+    least_likeness, least_pattern, unlike_effect
+        Under this cosine, or with a pattern of fewer standard errors, nothing shows that two tissues are related. Such
+        pieces of a slide are not corrected. Such a batch is corrected only by an effect of up to the third times the
+        variance that parts the likest batches, or for a new batch the largest in training.
     matching_share, most_mismatch
         A batch is matched with the others if the first share of its variance is spatial. The match counts if a probe's
         squared distance from the nearest of theirs is then usually under the second share of the probes' variance.
@@ -71,6 +72,7 @@ class IntegrationSettings:
     likeness_range: tuple[float, ...] = (0.45, 0.8)
     likeness_evidence: float = 8.0
     least_likeness: float = 0.3
+    least_pattern: float = 4.0
     unlike_effect: float = 4.0
     matching_share: float = 0.2
     most_mismatch: float = 0.1

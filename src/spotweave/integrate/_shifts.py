@@ -5,7 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
+
+from spotweave.data import spread
 
 from ._settings import IntegrationSettings
 from ._variation import Variation
@@ -13,6 +16,8 @@ from ._variation import Variation
 # The values that each of a batch's two factors may have
 _FACTORS = np.append(0, np.geomspace(1e-3, 1e5, 33))
 _TISSUE_SLACK = 0.02  # Even sections of the same tissue hold its parts in slightly different amounts.
+_MOST_COMPARED = 200
+_IMPOSSIBLE = -1e30  # A log-likelihood that, unlike infinity, can be given no weight.
 _N_POOLING_STEPS = 3
 _SPOTS_PER_DRAW = 2  # Neighbours are alike, so a mean is less exact than its number of spots suggests.
 
@@ -57,8 +62,8 @@ class Shifts:
         The probability of each pair of factors before a batch is seen, shape (a, b). Batches of one study are alike, so
         it is learned from all of them.
     unlike_limit
-        The largest ``b`` of a new batch that does not vary as the training tissue does. Unknown tissue also lies off
-        the axes of the known, and must not be moved onto it.
+        The largest ``b`` of a batch that does not vary as the whole tissue does. A core of one domain, or unknown
+        tissue, can lie off the axes of the rest, and must not be moved onto it.
     """
 
     centre: np.ndarray
@@ -91,6 +96,7 @@ class Shifts:
         prior = np.outer(none_or_any, none_or_any)
         rule = cls(batches.weights @ batches.means, axes, spatial_variances, total_variances, prior / prior.sum())
 
+        rule = replace(rule, unlike_limit=settings.unlike_effect * rule._plain_effect(batches, settings))
         log_likelihoods = rule._log_likelihoods(batches, settings)
         # The gaps add up to nothing, so they hold one batch less of evidence.
         share = 1 - 1 / len(batches)
@@ -110,6 +116,17 @@ class Shifts:
         shifts = effects @ np.linalg.inv(self.axes)
         return Estimate(shifts, posteriors[:, 0].sum(1), posteriors.sum(1) @ _FACTORS)
 
+    def _plain_effect(self, batches: Variation, settings: IntegrationSettings) -> float:
+        """The variance of the batch effects that even the likest two batches show.
+
+        It is 0 if no batch holds a pattern, since correcting would then remove all that there is to find.
+        """
+        if len(batches) == 1 or batches.pattern_scores.sum() < settings.least_pattern * np.sqrt(len(batches)):
+            return 0
+        gaps = self._gaps(batches)
+        distances = cdist(gaps[spread(len(gaps), _MOST_COMPARED)], gaps, "sqeuclidean")
+        return float(np.median(np.partition(distances, 1)[:, 1])) / (2 * gaps.shape[1])
+
     def _gaps(self, batches: Variation) -> np.ndarray:
         return (batches.means - self.centre) @ self.axes
 
@@ -122,8 +139,9 @@ class Shifts:
             log_likelihoods[batch] = -0.5 * (gap**2 / variances + np.log(variances)).sum(-1)
         likeness = self._likeness(batches)[:, None]
         log_likelihoods[:, 0] += np.interp(likeness, settings.likeness_range, (0, settings.likeness_evidence))
-        is_barred = (likeness < settings.least_likeness) & (self.unlike_limit < _FACTORS)
-        return np.where(is_barred[:, None], -np.inf, log_likelihoods)
+        is_unlike = (likeness < settings.least_likeness) | (batches.pattern_scores[:, None] < settings.least_pattern)
+        is_barred = is_unlike & (self.unlike_limit < _FACTORS)
+        return np.where(is_barred[:, None], _IMPOSSIBLE, log_likelihoods)
 
     def _likeness(self, batches: Variation) -> np.ndarray:
         """The cosine between each batch's spatial covariance and that of all. A part of the tissue has a low one."""

@@ -10,6 +10,7 @@ from spotweave.data import Layout, group_rows, map_blocks
 from spotweave.graph import spatial_graph
 
 _HALF_WEIGHT_SPOTS = 100
+_USUAL_NEIGHBORS = 6
 _RIDGE = 1e-3
 
 
@@ -81,6 +82,12 @@ class Variation:
     def whitening(self) -> np.ndarray:
         """In ``vectors @ whitening``, the `pooled_noise` has unit variance in all directions."""
         return np.linalg.inv(np.linalg.cholesky(self.pooled_noise)).T
+
+    @property
+    def pattern_scores(self) -> np.ndarray:
+        """How far each group's spatial variance lies above that of shuffled spots, in standard errors."""
+        chance_variances = 2 * np.square(self.total).sum((1, 2)) / (_USUAL_NEIGHBORS * self.sizes)
+        return self.spatial.trace(axis1=1, axis2=2) / (np.sqrt(chance_variances) + 1e-30)
 
     def select(self, groups: np.ndarray) -> "Variation":
         """Only some of the groups."""

@@ -15,6 +15,7 @@ from ._spots import Spots
 _MOST_ROUNDS = 20
 _PATIENCE = 2  # Rounds that find no more domains. One such round often mends the domains, so that the next can.
 _APART = 0.2  # Two domains share this little if 1% of each lie in the batches of the other.
+_RECURRING = 0.8  # A domain recurs if no batch holds this share of it.
 _GAUSSIAN_SURCHARGE = 0.5
 _PRICE_FACTORS = (0, 0.25, 0.5, 1, 2, 4, 8)
 _LEAST_PRICE_FACTOR = 1 / 16
@@ -108,9 +109,13 @@ def _without_blends(labelling: Labelling) -> Labelling:
 
 
 def _are_only_batches(labelling: Labelling) -> bool:
-    """Whether no batch holds two domains. Then the batches differ, but none has any structure."""
+    """Whether no batch holds two domains, and few domains recur. Then the batches differ, but have no structure."""
+    totals = labelling.totals
+    recurs = totals.in_batches.max(1) < _RECURRING * totals.sizes
+    if labelling.k > 1 and recurs.mean() > 0.5:
+        return False
     first, second = np.triu_indices(labelling.k, 1)
-    return bool(np.all(labelling.totals.of(first).shared_batches(labelling.totals.of(second)) < _APART))
+    return bool(np.all(totals.of(first).shared_batches(totals.of(second)) < _APART))
 
 
 def _full_price(labelling: Labelling) -> float:
