@@ -1,7 +1,7 @@
 """Deconvolution beside FlashDeconv and least squares: python benchmarks/deconvolution.py DATA [PART ...].
 
-The folder above DATA holds mixtures.py and hard_tissues.py. The method was developed on the cases of mixtures.py,
-and the further cases were first scored when it was finished.
+The folder above DATA holds mixtures.py and hard_tissues.py. The method was developed on the cases of mixtures.py.
+The further cases showed one fault, which was mended, and the held-out cases were first scored after that.
 """
 
 import importlib
@@ -9,6 +9,7 @@ import multiprocessing
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -24,6 +25,29 @@ from sklearn.metrics import roc_auc_score
 import spotweave as sw
 
 Pair = tuple[ad.AnnData, ad.AnnData]
+
+# The cells, their layout if not their own, the cells in a spot, the capture rate, and the reference's size if cut down.
+FURTHER = [
+    ("embryo", None, 12, 0.2, None),
+    ("embryo", "vessels", 3, 0.1, None),
+    ("embryo", None, 5, 0.4, 300),
+    ("cortex", None, 3, 0.03, None),
+    ("cortex", "nothing", 10, 0.03, None),
+    ("bulb", "vessels", 20, 0.3, None),
+    ("bulb", "unequal", 4, 0.2, 300),
+    ("heart_cells", "follicles", 8, 0.4, None),
+    ("heart_cells", "unequal", 2, 0.2, None),
+]
+HELD_OUT = [
+    ("embryo", "follicles", 8, 0.3, None),
+    ("embryo", None, 2, 0.1, 1000),
+    ("cortex", None, 4, 0.3, None),
+    ("cortex", "nothing", 3, 0.05, None),
+    ("bulb", "vessels", 5, 0.05, 600),
+    ("bulb", "nothing", 12, 0.5, None),
+    ("heart_cells", "vessels", 5, 0.5, 500),
+    ("heart_cells", "nothing", 15, 0.2, None),
+]
 
 
 def script(data: Path, name: str) -> ModuleType:
@@ -71,23 +95,12 @@ def development_cases(data: Path) -> Iterator[tuple[str, Pair]]:
         yield name, build()
 
 
-def further_cases(data: Path) -> Iterator[tuple[str, Pair]]:
+def further_cases(data: Path, plans: list[tuple] = FURTHER, first_seed: int = 1) -> Iterator[tuple[str, Pair]]:
     """Other splits of the cells, layouts, numbers of cells in a spot, depths and sizes of the reference."""
     mixtures = script(data, "mixtures")
     files = {"embryo": "seqfish_embryo", "cortex": "seqfish_plus_cortex", "bulb": "mob_st_rep12_reference"}
     files["heart_cells"] = "heart_iss_binned_reference"
-    plans = [
-        ("embryo", None, 12, 0.2, None),
-        ("embryo", "vessels", 3, 0.1, None),
-        ("embryo", None, 5, 0.4, 300),
-        ("cortex", None, 3, 0.03, None),
-        ("cortex", "nothing", 10, 0.03, None),
-        ("bulb", "vessels", 20, 0.3, None),
-        ("bulb", "unequal", 4, 0.2, 300),
-        ("heart_cells", "follicles", 8, 0.4, None),
-        ("heart_cells", "unequal", 2, 0.2, None),
-    ]
-    for seed, (name, shape, per_spot, capture, n_reference) in enumerate(plans, 1):
+    for seed, (name, shape, per_spot, capture, n_reference) in enumerate(plans, first_seed):
         rng = np.random.default_rng(seed)
         reference, rest = mixtures.halves(ad.read_h5ad(data / f"{files[name]}.h5ad"), rng)
         if shape:
@@ -121,6 +134,11 @@ def accuracy(data: Path, cases: Callable[[Path], Iterator[tuple[str, Pair]]] = d
 def further(data: Path) -> pd.DataFrame:
     """`accuracy` on the further cases."""
     return accuracy(data, further_cases)
+
+
+def held_out(data: Path) -> pd.DataFrame:
+    """`accuracy` on the held-out cases."""
+    return accuracy(data, partial(further_cases, plans=HELD_OUT, first_seed=100))
 
 
 def labels(data: Path) -> pd.DataFrame:
@@ -182,9 +200,9 @@ def missing(data: Path, cases: Callable[[Path], Iterator[tuple[str, Pair]]] = de
     )
 
 
-def further_missing(data: Path) -> pd.DataFrame:
-    """`missing` on the further cases."""
-    return missing(data, further_cases)
+def held_out_missing(data: Path) -> pd.DataFrame:
+    """`missing` on the held-out cases."""
+    return missing(data, partial(further_cases, plans=HELD_OUT, first_seed=100))
 
 
 def mapping(data: Path) -> pd.DataFrame:
@@ -194,7 +212,7 @@ def mapping(data: Path) -> pd.DataFrame:
     """
     mixtures = script(data, "mixtures")
     rows = {}
-    for seed, shape in enumerate(("follicles", "vessels", "many", "unequal")):
+    for seed, shape in enumerate(("follicles", "vessels", "many", "unequal"), 10):
         reference, rest = mixtures.halves(ad.read_h5ad(data / "seqfish_embryo.h5ad"), np.random.default_rng(seed))
         tissue = mixtures.tissue(shape, seed, cells=rest)
         truth = pd.crosstab(tissue.obs["cell_type"], tissue.obs["annotation"], normalize="index")
@@ -240,7 +258,8 @@ def with_mean(table: pd.DataFrame) -> pd.DataFrame:
 
 
 PARTS = {
-    part.__name__: part for part in (accuracy, further, labels, speed, bulb, missing, further_missing, mapping, cohorts)
+    part.__name__: part
+    for part in (accuracy, further, held_out, labels, speed, bulb, missing, held_out_missing, mapping, cohorts)
 }
 
 if __name__ == "__main__":

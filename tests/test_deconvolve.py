@@ -95,12 +95,13 @@ def test_dispersions_follow_their_definition():
 def test_posterior_follows_bayes_rule():
     numbers = CellNumbers(4, 100, np.array([1.0, 2.0]), 0.3, 0.02)
     shares, prior = np.array([0.3, 0.7]), np.array([0.6, 0.4])
+    total = 1 + np.sum(stats.poisson.pmf(0, 4 * prior) * 0.4 * np.sqrt(numbers.count_variances / 100 + 0.02**2))
     expected = []
     for share, chance, variance in zip(shares, prior, numbers.count_variances, strict=True):
         weights = []
         for n in range(numbers.n_numbers):
-            deviation = np.sqrt(variance / 100 + 0.02**2 + 0.3 * n / 16)
-            mean = 0.01 + (n / 4 if n else 0.4 * deviation)
+            deviation = np.sqrt(variance / 100 + 0.02**2 + 0.3 * n / 16) / total
+            mean = 0.01 + (n / 4 / total if n else 0.4 * deviation)
             root = stats.norm(np.sqrt(mean), deviation / np.sqrt(4 * mean + 2 * deviation))
             weights.append(root.pdf(np.sqrt(share + 0.01)) * stats.poisson.pmf(n, 4 * chance))
         expected.append(np.average(range(len(weights)), weights=weights))

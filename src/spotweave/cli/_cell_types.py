@@ -54,10 +54,10 @@ def train_cell_types(data: "Table", cells: dict[str, Any], keywords: dict[str, A
     with step("Reading the reference"):
         reference = anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
     options |= {name: keywords[name] for name in (*_KEYS, "n_jobs", "memory_budget") if name in keywords}
+    # With --views-only the domains leave out the counts, which deconvolution still needs.
+    options["layer"] = options.get("layer") or None
     with step(f"Deconvolving {data.n_obs:,} spots"):
-        model = sw.tl.deconvolve(
-            data, reference, domain_key=False, **(options | {"layer": options.get("layer") or None})
-        )
+        model = sw.tl.deconvolve(data, reference, domain_key=False, **options)
         model.save(folder, _PREFIX)
     return model
 

@@ -16,6 +16,7 @@ from ._posterior import CellNumbers, Observed
 from ._profiles import Profiles
 from ._settings import DeconvolutionSettings
 from ._surroundings import Surroundings
+from ._tissue import sample_counts
 from ._unknown import UnknownType
 
 _BLOCK_VALUES = 2**17
@@ -31,14 +32,11 @@ class Estimate(NamedTuple):
         The posterior mean and standard deviation of each type's share of the cells, shape (spots, types).
     unexplained
         The share of the counts that the unknown type takes; NaN for a spot without counts.
-    cells
-        The number of cells that each spot is expected to hold; 0 for a spot without counts.
     """
 
     proportions: np.ndarray
     deviations: np.ndarray
     unexplained: np.ndarray
-    cells: np.ndarray
 
 
 class _Unmixed(NamedTuple):
@@ -88,10 +86,10 @@ class Deconvolver:
         cells_per_spot: float | None = None,
     ) -> tuple[Self, Estimate]:
         """Learn from a tissue, given the results of `learn_profiles`. ``domains`` has a code or -1 for each row."""
-        sample = _sample_counts(tissue, genes, settings)
+        sample = sample_counts(tissue, genes, settings)
         platform = Platform.fit(profiles, sample, settings)
         sample = platform.weighted(sample)
-        unknown = UnknownType.fit(platform.mixture, sample, _state_shares(platform, sample), settings)
+        unknown = UnknownType.fit(platform.mixture, sample, platform.count_shares(sample), settings)
 
         unmixed = _unmix(tissue, genes, platform, unknown)
         surroundings = _surroundings(tissue, unmixed, domains)
@@ -132,24 +130,7 @@ class Deconvolver:
         for rows, (mean, deviation) in zip(blocks, map_blocks(of_block, blocks, "Counting", len(blocks)), strict=True):
             proportions[layout.order[rows]] = mean
             deviations[layout.order[rows]] = deviation
-        cells = np.where(unmixed.depths > 0, self.numbers.cells(unmixed.depths), 0)
-        return Estimate(proportions, deviations, unmixed.unexplained[layout.rank], cells[layout.rank])
-
-
-def _sample_counts(tissue: Tissue, genes: np.ndarray, settings: DeconvolutionSettings) -> sp.csr_array:
-    expression = tissue.expression
-    filled = np.flatnonzero(~tissue.empty)
-    entries_per_spot = expression.n_detected[genes].sum() / len(filled)
-    n_spots = min(settings.sample_spots, int(settings.sample_entries / entries_per_spot))
-    rows = tissue.layout.order[filled[tissue.layout.even_sample(filled, n_spots)]]
-    return as_counts(expression.matrix.take(rows), count_factors(expression)[rows], expression.scale)[:, genes]
-
-
-def _state_shares(platform: Platform, weighted: sp.csr_array) -> np.ndarray:
-    mixture = platform.mixture
-    shares = mixture.start(weighted.shape[0])
-    mixture.refine(weighted, shares, platform.settings.n_steps)
-    return shares
+        return Estimate(proportions, deviations, unmixed.unexplained[layout.rank])
 
 
 def _unmix_chunk(
@@ -158,11 +139,11 @@ def _unmix_chunk(
     """For each row: the types' shares, the weighted counts and the unknown type's share."""
     weighted = platform.weighted(as_counts(chunk[:, genes], factors, scale))
     depths = weighted.sum(1)
-    shares = _state_shares(platform, weighted)
+    shares = platform.count_shares(weighted)
     unexplained = unknown.share(platform.mixture, weighted, shares, platform.settings.n_steps // 3)
     unexplained[depths == 0] = np.nan
     shares[depths == 0] = 0
-    return np.column_stack([platform.cell_shares(shares), depths, unexplained])
+    return np.column_stack([platform.cell_shares(shares) @ platform.profiles.membership, depths, unexplained])
 
 
 def _unmix(tissue: Tissue, genes: np.ndarray, platform: Platform, unknown: UnknownType) -> _Unmixed:

@@ -11,10 +11,11 @@ from scipy.special import softmax
 from spotweave.data import Tissue
 
 from ._cells import Cells, as_counts, count_factors
-from ._fit import Deconvolver
 from ._learning import learn_profiles
+from ._platform import Platform
 from ._profiles import Profiles, cluster_cells, normalized_rows
 from ._settings import DeconvolutionSettings
+from ._tissue import sample_counts
 
 
 def domain_probabilities(
@@ -28,13 +29,8 @@ def domain_probabilities(
     is_labelled = len(cells.types.categories) > 1
     grouped = cells if is_labelled else _clustered(cells, settings)
     genes, reference_genes, profiles = learn_profiles(tissue, var, grouped, settings)
-    _, estimate = Deconvolver.fit_transform(tissue, genes, _states_as_types(profiles), settings, domains=domains)
-
-    inside = np.flatnonzero(domains >= 0)
-    cells_by_domain = sp.csr_array(
-        (estimate.cells[inside], (domains[inside], inside)), (domains.max() + 1, len(domains))
-    )
-    spreads = normalized_rows((cells_by_domain @ estimate.proportions).T)
+    platform = Platform.fit(profiles, sample_counts(tissue, genes, settings), settings)
+    spreads = _spreads(tissue, genes, platform, domains)
 
     expression = cells.expression
     codes = cells.types.codes if is_labelled else np.full(len(cells.types), -1)
@@ -53,10 +49,29 @@ def _clustered(cells: Cells, settings: DeconvolutionSettings) -> Cells:
     return replace(cells, types=pd.Categorical.from_codes(codes, np.arange(codes.max() + 1).astype(str)))
 
 
-def _states_as_types(profiles: Profiles) -> Profiles:
-    states = np.arange(len(profiles.owners))
-    sizes = profiles.sizes[profiles.owners]
-    return replace(profiles, names=states.astype(str), owners=states, state_shares=np.ones(len(states)), sizes=sizes)
+def _spreads(tissue: Tissue, genes: np.ndarray, platform: Platform, domains: np.ndarray) -> np.ndarray:
+    """The share of each state that lies in each domain, shape (states, domains).
+
+    The counts of each domain are summed and deconvolved as one deep spot. The estimates of single spots would blur
+    the spreads by their noise, or sharpen them by their prior.
+    """
+    expression = tissue.expression
+    n_domains = int(domains.max()) + 1
+    add_up = partial(_domain_sums, scale=expression.scale, genes=genes, n_domains=n_domains)
+    sums = np.zeros((n_domains, len(genes)))
+    for part in expression.matrix.map(add_up, count_factors(expression), domains, label="Summing"):
+        sums += part
+    shares = platform.count_shares(platform.weighted(sp.csr_array(sums)), platform.settings.n_domain_steps)
+    n_spots = np.bincount(domains[(domains >= 0) & ~expression.empty], minlength=n_domains)
+    return normalized_rows(platform.cell_shares(shares).T * n_spots)
+
+
+def _domain_sums(
+    chunk: sp.csr_array, factors: np.ndarray, domains: np.ndarray, *, scale: str, genes: np.ndarray, n_domains: int
+) -> np.ndarray:
+    inside = np.flatnonzero(domains >= 0)
+    members = sp.csr_array((np.ones(len(inside)), (domains[inside], inside)), (n_domains, len(domains)))
+    return (members @ as_counts(chunk[:, genes], factors, scale)).toarray()
 
 
 def _place(

@@ -73,15 +73,22 @@ class Platform:
         settings = self.settings
         return Mixture(frequencies, profiles.owners, profiles.state_shares, settings.state_pull, settings.momentum)
 
+    def count_shares(self, weighted: sp.csr_array, n_steps: int | None = None) -> np.ndarray:
+        """Each state's share of each spot's weighted counts, shape (spots, states)."""
+        mixture = self.mixture
+        shares = mixture.start(weighted.shape[0])
+        mixture.refine(weighted, shares, n_steps or self.settings.n_steps)
+        return shares
+
     def cell_shares(self, shares: np.ndarray) -> np.ndarray:
-        """From the states' shares of the counts to the types' shares of the cells, shape (spots, types).
+        """From the states' shares of the counts to their shares of the cells, shape (spots, states).
 
         A type's size in a dissociated reference also shows how well it survived the protocol, and a type that seems
         tiny would turn a few stray counts into many cells. So only a part of each size is trusted.
         """
         sizes = self.profiles.sizes * self.profiles.of_types(self.yields)
         cells_per_count = (sizes**-self.settings.size_trust).astype(np.float32)
-        return normalized_rows(shares @ self.profiles.membership * cells_per_count)
+        return normalized_rows(shares * cells_per_count[self.profiles.owners])
 
     def count_variances(self) -> np.ndarray:
         """The variance of each type's estimated share times the counts of the spot: the inverse Fisher information."""

@@ -82,15 +82,20 @@ class CellNumbers:
         depths = np.maximum(observed.depths, 1e-6)[:, None]
         noise = self.count_variances.astype(np.float32) / depths + self.share_error**2
         deviations = np.sqrt(noise + self.size_variance * numbers / cells**2)
-        means = np.repeat(numbers / cells + _OFFSET, noise.shape[1], axis=2)
-        means[0] += _CLIPPED_MEAN * deviations[0]
+        means = np.repeat(numbers / cells, noise.shape[1], axis=2)
+        means[0] = _CLIPPED_MEAN * deviations[0]
+
+        # Shares add up to one, so what the absent types gain by noise is taken from all.
+        rates = cells * observed.prior
+        total = 1 + np.sum(np.exp(-rates) * means[0], axis=1, keepdims=True)
+        means = means / total + _OFFSET
+        deviations /= total
 
         # The error of a share is skewed, and that of its root nearly normal.
         root_variances = deviations**2 / (4 * means + 2 * deviations)
         errors = np.sqrt(observed.shares + _OFFSET) - np.sqrt(means)
         logs = -0.5 * (errors**2 / root_variances + np.log(root_variances))
         logs[:, observed.depths == 0] = 0
-        rates = cells * observed.prior
         logs += numbers * np.log(rates) - rates - gammaln(numbers + 1)
 
         peaks = logs.max(0)

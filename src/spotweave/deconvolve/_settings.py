@@ -39,6 +39,8 @@ class DeconvolutionSettings:
         The numbers of cells in a typical spot among which the likelihood chooses.
     n_clusters
         The groups into which a reference without labels is divided.
+    n_domain_steps
+        Steps on the summed counts of each domain, when cells are mapped.
     """
 
     cells_per_type: int = 1000
@@ -60,3 +62,4 @@ class DeconvolutionSettings:
     share_error: float = 0.02
     cell_numbers: tuple[float, ...] = (1, 1.5, 2, 3, 4, 6, 8, 12, 16)
     n_clusters: int = 20
+    n_domain_steps: int = 100

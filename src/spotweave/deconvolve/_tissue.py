@@ -2,8 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
+import scipy.sparse as sp
+
 from spotweave.data import Reference, Setup, Table, Tissue
 from spotweave.messages import option
+
+from ._cells import as_counts, count_factors
+from ._settings import DeconvolutionSettings
 
 
 def read_tissue(data: Table, setup: Setup, budget: int, trained: Reference | None = None) -> Tissue:
@@ -20,3 +26,13 @@ def read_tissue(data: Table, setup: Setup, budget: int, trained: Reference | Non
     if trained:
         expression.check_panels(trained)
     return tissue
+
+
+def sample_counts(tissue: Tissue, genes: np.ndarray, settings: DeconvolutionSettings) -> sp.csr_array:
+    """The counts of some genes in spots that are spread evenly over the tissue."""
+    expression = tissue.expression
+    filled = np.flatnonzero(~tissue.empty)
+    entries_per_spot = expression.n_detected[genes].sum() / len(filled)
+    n_spots = min(settings.sample_spots, int(settings.sample_entries / entries_per_spot))
+    rows = tissue.layout.order[filled[tissue.layout.even_sample(filled, n_spots)]]
+    return as_counts(expression.matrix.take(rows), count_factors(expression)[rows], expression.scale)[:, genes]

@@ -78,6 +78,10 @@ class Deconvolution(RegisteredModel):
     >>> proportions = model.get_proportions()
     """
 
+    _cells: Cells | None
+    _fit: Deconvolver | None
+    _own: CellTypes | None
+
     @explains_habits
     def __init__(
         self,
@@ -240,9 +244,9 @@ class Deconvolution(RegisteredModel):
         self.n_jobs = n_jobs
         self._budget = parse_budget(options["memory_budget"])
         self._settings = settings
-        self._cells: Cells | None = None
-        self._fit: Deconvolver | None = None
-        self._own: CellTypes | None = None
+        self._cells = None
+        self._fit = None
+        self._own = None
 
     @property
     def _trained(self) -> Deconvolver:

@@ -30,8 +30,8 @@ def map_cells(
 ) -> pd.DataFrame:
     """Give each dissociated cell the probability that it came from each domain.
 
-    The cells are grouped into states, and the tissue is deconvolved into those. A cell's probabilities are the shares
-    of the tissue's cells in its state that lie in each domain, so a large domain is likelier than a small one.
+    The cells are grouped into states, and each domain is deconvolved into those. A cell's probabilities are the shares
+    of its state that lie in each domain, so a large domain is likelier than a small one.
 
     Parameters
     ----------
