@@ -1,7 +1,7 @@
 """Deconvolution beside FlashDeconv and least squares: python benchmarks/deconvolution.py DATA [PART ...].
 
 The folder above DATA holds mixtures.py and hard_tissues.py. The method was developed on the cases of mixtures.py.
-The further cases showed one fault, which was mended, and the held-out cases were first scored after that.
+The further cases then showed two faults, which were mended. No choice was made on the held-out cases.
 """
 
 import importlib
@@ -220,7 +220,7 @@ def mapping(data: Path) -> pd.DataFrame:
         spots = blind(tissue)
         spots.obs["domain"] = tissue.obs["annotation"]
         row = rows[shape] = {}
-        for name, key in {"unlabelled": None, "labelled": "cell_type"}.items():
+        for name, key in {"unlabelled": False, "labelled": "cell_type"}.items():
             probabilities = sw.tl.map_cells(reference, spots, cell_type_key=key)
             found = probabilities.groupby(reference.obs["cell_type"]).mean().loc[truth.index, truth.columns].to_numpy()
             row[name] = np.corrcoef(found.ravel(), truth.to_numpy().ravel())[0, 1]

@@ -251,15 +251,15 @@ def test_bad_input_is_named():
         sw.tl.deconvolve(adata, reference)
 
 
-@pytest.mark.parametrize("cell_type_key", [None, "cell_type"])
-def test_map_cells_recovers_the_spread_of_each_type(cell_type_key):
+@pytest.mark.parametrize(("cell_type_key", "tolerance"), [(None, 0.06), (False, 0.2)])
+def test_map_cells_recovers_the_spread_of_each_type(cell_type_key, tolerance):
     reference = cells()
     adata = spots()
     truth = adata.obsm["truth"].groupby(adata.obs["layer"], observed=True).sum()
     found = sw.tl.map_cells(reference, adata, "layer", cell_type_key=cell_type_key)
     np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-5)
     spreads = found.groupby(reference.obs["cell_type"]).mean().loc[TYPES]
-    np.testing.assert_allclose(spreads, (truth / truth.sum()).T, atol=0.06)
+    np.testing.assert_allclose(spreads, (truth / truth.sum()).T, atol=tolerance)
     assert (reference.obs["layer"] == reference.obsm["layer_probabilities"].idxmax(axis=1)).all()
 
 

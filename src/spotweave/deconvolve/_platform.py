@@ -34,19 +34,23 @@ class Platform:
 
     @classmethod
     def fit(cls, profiles: Profiles, counts: sp.csr_array, settings: DeconvolutionSettings) -> Self:
-        """Learn the rates from a sample of spots, shape (spots, genes), in turn with the shares of those spots."""
+        """Learn the rates from a sample of spots, shape (spots, genes), in turn with the shares of those spots.
+
+        Rates can make any mean composition fit, and would keep a wrong one from the start. So the shares are fitted
+        first with equal rates, and the rates get their full effect only by degrees.
+        """
         observed = counts.sum(0, dtype=np.float64)
         weights = 1 / (1 + observed / counts.shape[0] / settings.saturation)
         platform = cls(profiles, weights.astype(np.float32), np.ones(len(weights)), settings)
         weighted = platform.weighted(counts)
         depths = weighted.sum(1)
-        shares = platform.mixture.start(len(depths))
-        for _ in range(settings.n_rounds):
-            platform.mixture.refine(weighted, shares, settings.steps_per_round)
+        shares = platform.count_shares(weighted)
+        for round_number in range(1, settings.n_rounds + 1):
             expected = (depths @ shares / platform.yields) @ profiles.frequencies
             expected *= observed.sum() / expected.sum()
             rates = (observed + settings.rate_prior) / (expected + settings.rate_prior)
-            platform = replace(platform, rates=rates)
+            platform = replace(platform, rates=rates ** min(round_number / settings.n_easing_rounds, 1))
+            platform.mixture.refine(weighted, shares, settings.steps_per_round)
         return platform
 
     def measuring(self, measured: np.ndarray) -> Self:

@@ -27,8 +27,8 @@ class DeconvolutionSettings:
         The power of a type's size in the reference that carries over to the tissue.
     sample_spots, sample_entries
         The most spots, and counts other than zero, from which the capture rates and the prior are learned.
-    n_rounds, steps_per_round
-        Updates of the capture rates, and the steps on the sampled spots before each.
+    n_rounds, n_easing_rounds, steps_per_round
+        Updates of the capture rates, those over which they gain their full effect, and the steps on the spots between.
     n_steps, momentum
         Steps of expectation-maximisation on each spot, and the part of a step that the next one repeats.
     unknown_prior
@@ -55,6 +55,7 @@ class DeconvolutionSettings:
     sample_spots: int = 8192
     sample_entries: int = 2**19
     n_rounds: int = 20
+    n_easing_rounds: int = 15
     steps_per_round: int = 4
     n_steps: int = 24
     momentum: float = 0.8

@@ -1,6 +1,7 @@
 """Dissociated cells, placed in the domains."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ def map_cells(
     data: Container,
     key: str = "domain",
     *,
-    cell_type_key: str | None = None,
+    cell_type_key: str | Literal[False] | None = None,
     reference_layer: str | None = None,
     layer: str | None = None,
     table_key: str | None = None,
@@ -42,7 +43,8 @@ def map_cells(
     key
         The column of domains in ``obs``.
     cell_type_key
-        A column of the reference's ``obs`` with types, within which the states are found. None clusters the cells.
+        A column of the reference's ``obs`` with types, within which the states are found. None takes
+        ``"cell_type"`` if there is one. Without types, or with False, the cells are clustered.
     reference_layer, layer
         The layers with counts. None means ``X`` for the reference, and the layer of the domains for the tissue.
     table_key
@@ -62,8 +64,10 @@ def map_cells(
     table = labels.table
     key_added = key_added or key
     probabilities_key = f"{key_added}_probabilities"
+    if cell_type_key is None and "cell_type" in getattr(reference, "obs", ()):
+        cell_type_key = "cell_type"
     with threads(n_jobs), announce("Mapping cells"):
-        cells = Cells.read(reference, cell_type_key, reference_layer, memory_budget)
+        cells = Cells.read(reference, cell_type_key or None, reference_layer, memory_budget)
         check_column(reference, key_added)
         check_free(reference, "obsm", probabilities_key, list(reference.obsm))
         setup = replace(labels.setup(), layer=layer or labels.params.get("layer") or None)
