@@ -26,13 +26,10 @@ class Features:
         Those of unguided ensembles. The first one's domains are numbered as the guided ones that they resemble.
     scales
         The factor on the smoothed embedding, on the unsmoothed one, and on each vote.
-    agreement
-        The share of the marks that the first vote labels as they were named.
     """
 
     votes: list[Classifier]
     scales: np.ndarray
-    agreement: float
 
     @classmethod
     def fit(
@@ -52,12 +49,15 @@ class Features:
         quick = replace(ensemble, n_starts=1)
         votes = [Ensemble.fit(tissue, rows, size, seed, ensemble if size == k else quick).vote() for size in sizes]
         votes[0] = _named(votes[0], embedding[examples.rows], examples)
-        is_right = votes[0].probabilities(embedding[examples.rows]).argmax(1) == examples.labels
-        agreement = float(np.average(is_right, weights=examples.mark_shares()))
 
         variances = np.array([values.var(0).sum() for values in (embedding[rows], tissue.evened(rows)[0])])
         weights = np.array([settings.smoothed_weight, settings.unsmoothed_weight]) / (variances + 1e-30)
-        return cls(votes, np.sqrt([*weights, *settings.vote_weights]).astype(np.float32), agreement)
+        return cls(votes, np.sqrt([*weights, *settings.vote_weights]).astype(np.float32))
+
+    def shared(self, settings: GuidanceSettings) -> Self:
+        """The features for other slices. Fine domains are left out, since each slice has some of its own."""
+        scales = np.append(self.scales[:2], np.sqrt(settings.transfer_vote_weight)).astype(np.float32)
+        return replace(self, votes=self.votes[:1], scales=scales)
 
     def at(self, tissue: EmbeddedTissue, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features of some spots, shape (spots, features), and their first vote, shape (spots, domains)."""

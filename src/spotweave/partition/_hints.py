@@ -22,12 +22,16 @@ class Examples(NamedTuple):
     rows, labels
         The spots, and the number of each one's domain.
     marks
-        The click, stroke or polygon that each is a part of. It is -1 for a spot that stands for an unnamed domain.
+        The click, stroke or polygon that each is a part of. It is -1 for a spot that nobody marked.
     """
 
     rows: np.ndarray
     labels: np.ndarray
     marks: np.ndarray
+
+    def of(self, positions: np.ndarray) -> "Examples":
+        """Only some of them."""
+        return Examples(*(part[positions] for part in self))
 
     def plus(self, other: "Examples") -> "Examples":
         """These examples, followed by others."""
@@ -105,7 +109,7 @@ class Hints:
             kept = kept[_thinned(marks[kept], most)]
         if len(kept) > 1.5 * most:
             kept = kept[np.concatenate(group_rows(labels[kept], most // len(self.names)))]
-        return Examples(rows[kept], labels[kept], marks[kept])
+        return Examples(rows, labels, marks).of(kept)
 
 
 def _marks(tissue: EmbeddedTissue, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -15,10 +15,9 @@ from . import _classic
 from ._classifier import Classifier
 from ._ensemble import EnsembleSettings
 from ._guidance_settings import GuidanceSettings
-from ._guide import Guide
+from ._guide import Guide, Hinted
 from ._hints import Hints
 from ._order import spatial_order
-from ._process import Regression
 from ._refinement import Refinement
 from ._search import Search
 from ._settings import RefinementSettings
@@ -169,23 +168,22 @@ class Partition:
     def _guided(
         cls, search: Search, request: Request, hints: Hints, k: int, settings: GuidanceSettings
     ) -> tuple[Self, Domains]:
-        guide, local, part_of = Guide.fit(search, hints, k, settings)
-        partition = cls(request, guide.features.votes[0], None, part_of, None, guide)
+        guide, hinted, part_of = Guide.fit(search, hints, k, settings)
+        partition = cls(request, guide.transfer.mixture, None, part_of, None, guide)
         partition._note_missing_support(k)
-        domains = partition.transform(search.tissue, local=local)
-        hinted = np.flatnonzero(hints.codes >= 0)
-        overruled = hinted[domains.labels[hinted] != hints.codes[hinted]]
+        domains = partition.transform(search.tissue, hinted=hinted)
+        overruled = np.flatnonzero((hints.codes >= 0) & (domains.labels != hints.codes))
         _assign(domains, overruled, hints.codes[overruled])
         _fill_empty_domains(domains, hints.codes < 0)
         return partition, domains
 
     def transform(
-        self, tissue: EmbeddedTissue, labels: np.ndarray | None = None, *, local: Regression | None = None
+        self, tissue: EmbeddedTissue, labels: np.ndarray | None = None, *, hinted: Hinted | None = None
     ) -> Domains:
-        """The domains of any spots. ``labels`` and ``local`` are as for the refinement and the guide."""
+        """The domains of any spots. ``labels`` and ``hinted`` are as for the refinement and the guide."""
         probabilities = np.empty((len(tissue.layout), self.classifier.intercepts.shape[1]), np.float32)
         confidence = tissue.evidence_shares()
-        blocks = self._in_blocks(tissue, labels) if self.guide is None else self.guide.probabilities(tissue, local)
+        blocks = self._in_blocks(tissue, labels) if self.guide is None else self.guide.probabilities(tissue, hinted)
         for block, found, familiarity in blocks:
             probabilities[block] = np.minimum(found, 1)
             confidence[block] *= familiarity * self._confidence(probabilities[block])

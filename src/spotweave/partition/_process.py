@@ -48,6 +48,8 @@ class Regression:
         Shape (hints, domains).
     strength
         That of the spatial prior.
+    familiar_distance
+        How far in features nearly all hints lie from the nearest of these that is not of their own mark.
     """
 
     features: np.ndarray
@@ -55,9 +57,10 @@ class Regression:
     slices: np.ndarray
     coefficients: np.ndarray
     strength: float
+    familiar_distance: float
 
     def predict(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
-        """The scores of some spots, shape (spots, domains), and each one's distance in features to the nearest hint."""
+        """The scores of some spots, shape (spots, domains), and a factor that falls from 1 far from all hints."""
         centres = Points(self.features, self.positions, self.slices)
         n_spots = len(points.features)
         scores = np.empty((n_spots, self.coefficients.shape[1]), np.float32)
@@ -67,7 +70,7 @@ class Regression:
             distances = feature_distances(centres, some)
             nearest[block] = distances.min(0)
             scores[block] = covariances(centres, some, distances, self.strength).T @ self.coefficients
-        return scores, nearest
+        return scores, np.square(self.familiar_distance / np.maximum(nearest, self.familiar_distance))
 
 
 @dataclass(frozen=True)
@@ -89,19 +92,21 @@ class Process:
     expected: np.ndarray
     settings: GuidanceSettings
 
-    def regression(self, strength: float, noise: float, n_centres: int) -> Regression:
-        """The posterior mean, as a sum over about ``n_centres`` hints. It is exact if those are all."""
+    def regression(self, strength: float, noise: float, n_spots: int) -> Regression:
+        """The posterior mean. For a tissue of many spots it is a sum over only some of the hints, fitted to all."""
+        k = self.expected.shape[1]
+        n_centres = max(self.settings.kernel_entries // n_spots, self.settings.min_centres * k)
         labels = self.examples.labels
         centres = np.arange(len(labels))
         covariance = self._covariance(strength)
         if n_centres >= len(labels):
             coefficients = np.linalg.solve(covariance + noise * np.eye(len(labels)), self._residuals)
         else:
-            centres = np.concatenate(group_rows(labels, n_centres // self.expected.shape[1]))
+            centres = np.concatenate(group_rows(labels, n_centres // k))
             across = covariance[centres]
             among = across[:, centres] + _JITTER * np.eye(len(centres))
             coefficients = np.linalg.solve(across @ across.T + noise * among, across @ self._residuals)
-        return Regression(*self.points.of(centres), coefficients.astype(np.float32), strength)
+        return Regression(*self.points.of(centres), coefficients.astype(np.float32), strength, self._familiar(centres))
 
     def held_out(self, strength: float) -> np.ndarray:
         """The scores that each hint would get without its whole mark, shape (hints, domains)."""
@@ -125,9 +130,8 @@ class Process:
         fits = [self._log_likelihood(scores, temperature) for temperature in temperatures]
         return _posterior_mean(temperatures, np.array(fits) - _TEMPERATURE_STEPS**2 / 2)
 
-    def familiar_distance(self) -> float:
-        """How far in features nearly all hints lie from the nearest hint of another mark."""
-        nearest = np.where(self._same_mark, np.inf, self._distances).min(1)
+    def _familiar(self, centres: np.ndarray) -> float:
+        nearest = np.where(self._same_mark, np.inf, self._distances)[centres].min(0)
         usual = np.quantile(nearest, self.settings.familiar_quantile, method="lower")
         return max(float(usual), self.settings.familiar_distance)
 

@@ -40,7 +40,8 @@ def unnamed_examples(search: Search, named: Examples, k: int, settings: Guidance
     rows = search.rows[is_free]
     labels = _merged(embedding[rows], labels[is_free], n_unnamed)
     outward = search.tissue.layout.outward(rows)
-    kept = outward[np.concatenate(group_rows(labels[outward], settings.unnamed_examples))]
+    n_each = max(settings.unnamed_examples, int(settings.unnamed_share * np.median(np.bincount(named.labels))))
+    kept = outward[np.concatenate(group_rows(labels[outward], n_each))]
     return Examples(rows[kept], n_names + labels[kept], np.full(len(kept), -1))
 
 
