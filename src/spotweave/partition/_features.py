@@ -46,7 +46,7 @@ class Features:
         embedding = tissue.require_smoothed().embedding
         sizes = [min(factor * k, len(rows)) for factor in settings.vote_sizes]
         # Finer domains only add features, so a few starts are enough for them.
-        quick = replace(ensemble, n_starts=1)
+        quick = replace(ensemble, n_starts=1, n_voters=settings.n_fine_voters)
         votes = [Ensemble.fit(tissue, rows, size, seed, ensemble if size == k else quick).vote() for size in sizes]
         votes[0] = _named(votes[0], embedding[examples.rows], examples)
 

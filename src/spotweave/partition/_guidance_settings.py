@@ -11,9 +11,9 @@ class GuidanceSettings:
     ----------
     smoothed_weight, unsmoothed_weight
         The variance that the smoothed and the unsmoothed embedding have among a spot's features.
-    vote_sizes, vote_weights
+    vote_sizes, vote_weights, n_fine_voters
         Further features are the square roots of a spot's probabilities in unguided ensembles. These have the first
-        times as many components as there are domains, and count by the second.
+        times as many components as there are domains, and count by the second. The finer ones have few voters.
     noise
         The variance of a hint's error.
     trust, trust_range
@@ -65,6 +65,7 @@ class GuidanceSettings:
     unsmoothed_weight: float = 0.02
     vote_sizes: tuple[int, ...] = (1, 2)
     vote_weights: tuple[float, ...] = (0.4, 0.3)
+    n_fine_voters: int = 3
     noise: float = 0.3
     trust: float = 0.6
     trust_range: tuple[float, ...] = (0.65, 0.9)
@@ -95,4 +96,4 @@ class GuidanceSettings:
     max_examples: int = 900
     kernel_entries: int = 2**27
     min_centres: int = 12
-    sample_spots: int = 2**17
+    sample_spots: int = 2**16

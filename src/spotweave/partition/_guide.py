@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from spotweave.data import even_ranges, map_blocks
+from spotweave.data import Layout, even_ranges, group_rows, map_blocks
 from spotweave.graph import with_halo
 
 from ._features import Features
@@ -25,8 +25,9 @@ from ._transfer import Transfer
 from ._unnamed import unnamed_examples
 
 _BLOCK = 2**16
-_HALO_HOPS = 4  # Little of a score travels further in the averages.
-_TILE = 2**11
+_HALO_HOPS = 3  # Little of a score travels further in the averages.
+_TILE = 2**10
+_SMALL_TILE = 2**6
 
 
 class Hinted(NamedTuple):
@@ -67,7 +68,7 @@ class Guide:
         hinted_slices = np.unique(layout.slices[examples.rows])
         if k > len(hints.names):
             examples = examples.plus(unnamed_examples(search, examples, k, settings))
-        rows = np.union1d(layout.sample(settings.sample_spots, _TILE), examples.rows)
+        rows = _sample(layout, examples, settings)
         features = Features.fit(tissue, rows, examples, search.seed, search.ensemble_settings, settings)
 
         is_hinted = np.isin(layout.slices[rows], hinted_slices)
@@ -76,7 +77,8 @@ class Guide:
         reliability = float(np.where(is_free, probabilities.max(1) * familiarity, 1).mean())
         labels = hints.codes[rows].astype(int)
         labels[is_hinted] = np.where(is_free, probabilities.argmax(1), labels[is_hinted])
-        labels[np.searchsorted(rows, examples.rows)] = examples.labels
+        sampled = examples.of(np.isin(examples.rows, rows))
+        labels[np.searchsorted(rows, sampled.rows)] = sampled.labels
 
         is_known = labels >= 0
         known = Examples(rows[is_known], labels[is_known], np.full(is_known.sum(), -1))
@@ -132,6 +134,14 @@ class Guided(NamedTuple):
     guide: Guide
     hinted: Hinted
     part_of: np.ndarray | None
+
+
+def _sample(layout: Layout, examples: Examples, settings: GuidanceSettings) -> np.ndarray:
+    """Tiles all over the tissue, and small ones around some examples of each domain, so that none is missed."""
+    chosen = examples.rows[np.concatenate(group_rows(examples.labels, settings.min_centres))]
+    # A spot without its neighbours would pass for its own surroundings, and make the tissue seem to vary gradually.
+    around = (chosen - chosen % _SMALL_TILE)[:, None] + np.arange(_SMALL_TILE)
+    return np.union1d(layout.sample(settings.sample_spots, _TILE), around[around < len(layout)])
 
 
 def _refinement(labelling: Labelling, search: Search, settings: GuidanceSettings) -> Refinement | None:

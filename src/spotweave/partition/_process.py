@@ -20,6 +20,7 @@ from ._guidance_settings import GuidanceSettings
 from ._hints import Examples
 
 _BLOCK_ENTRIES = 2**17  # Blocks this small stay in the processor's cache.
+_FADING = 3  # Twice as far from the hints as is usual leaves an eighth of the confidence.
 _JITTER = 1e-4
 _TEMPERATURE_STEPS = np.linspace(-3, 3, 13)  # In standard deviations of the prior
 
@@ -70,7 +71,7 @@ class Regression:
             distances = feature_distances(centres, some)
             nearest[block] = distances.min(0)
             scores[block] = covariances(centres, some, distances, self.strength).T @ self.coefficients
-        return scores, np.square(self.familiar_distance / np.maximum(nearest, self.familiar_distance))
+        return scores, (self.familiar_distance / np.maximum(nearest, self.familiar_distance)) ** _FADING
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from spotweave.data import Table, in_memory
-from spotweave.result import Recorded, Result
+from spotweave.result import Recorded, Result, read_colors, with_further_colors
 
 RestrictTo: TypeAlias = tuple[str, Sequence[str]] | Sequence[str] | str
 
@@ -61,12 +61,18 @@ class Restriction:
         return keys
 
     def joined(self, parts: Result) -> Result:
-        """The domains of all spots: ``parts`` for the chosen ones, named ``"2,0"`` as in scanpy, and else the old."""
+        """The domains of all spots: ``parts`` for the chosen ones, named ``"2,0"`` as in scanpy, and else the old.
+
+        Parts that were named by hints keep that name, unless another domain has it.
+        """
         kept = self.whole.labels.copy()
         kept[self.inside] = np.nan
         kept = kept.remove_unused_categories()
         n_kept = len(kept.categories)
-        names = [*kept.categories, *(f"{'-'.join(self.chosen)},{part}" for part in parts.labels.categories)]
+        is_guided = parts.params.get("labels_key") is not None
+        names = list(kept.categories)
+        for part in parts.labels.categories:
+            names.append(part if is_guided and part not in names else f"{'-'.join(self.chosen)},{part}")
         codes = kept.codes.astype(int)
         codes[self.inside] = n_kept + parts.labels.codes.astype(int)
 
@@ -81,7 +87,16 @@ class Restriction:
         # The parts' embedding covers only their spots, so later analyses use the embedding of all.
         params |= {key: self.whole.params.get(key) for key in ("use_rep", "integrated_rep")}
         labels = pd.Categorical.from_codes(codes, names)
-        return Result(labels, probabilities, confidence, params, parts.scores)
+        return Result(labels, probabilities, confidence, params, parts.scores, colors=self._colors(kept, parts))
+
+    def _colors(self, kept: pd.Categorical, parts: Result) -> list[str] | None:
+        """The colours of the kept domains and then of the parts, if hints gave any."""
+        has_own = "labels_key" in self.whole.params and f"{self.key}_colors" in self.table.uns
+        if not has_own and parts.colors is None:
+            return None
+        old = read_colors(self.table, self.key)
+        colors = [old[name] for name in kept.categories] + (parts.colors or [])
+        return with_further_colors(colors, len(kept.categories) + len(parts.labels.categories))
 
     def _probabilities_of(self, kept: pd.Categorical) -> np.ndarray:
         """Each spot's probabilities, given that it is in a domain that was not split."""
