@@ -2,25 +2,28 @@
 
 The folder above the data holds `trials.py`, which draws the hints from the annotation, and `hard_tissues.py`. Only the
 spots without a hint are scored. The constants were chosen with hints of the seeds 3 to 8, on the slices that are not in
-`HELD_OUT`, and on the joint runs.
+`HELD_OUT`, and on the joint runs of `cases.tsv`.
 """
 
 import importlib
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from common import Case, measure, parser, read_cases, score
+from common import Case, measure, parser, read_case, read_cases, score
 from scale import Inputs
 
 import spotweave as sw
 
 HELD_OUT = ("Slice_3", "151674", "B1", "151671", "D1")
+HELD_OUT_JOINT = ("dlpfc_pair.h5ad", "lymph_node_adt.h5ad", "codex_spleen.h5ad")
 SEEDS = range(3)
 
 
@@ -71,10 +74,10 @@ def sparse_hints(cases: list[Case], trials: ModuleType) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def annotated_slice(data: Path) -> pd.DataFrame:
+def annotated_slice(cases: Iterable[Case]) -> pd.DataFrame:
     """The scores of the other slices of each joint run, for each slice that has the most domains."""
     rows = []
-    for case in read_cases(data, [":all"]):
+    for case in cases:
         model = sw.tl.domains(case.adata, case.k)
         slices = case.adata.obs["slice"]
         n_domains = case.truth.groupby(slices, observed=True).nunique()
@@ -103,14 +106,14 @@ def refits(data: Path, trials: ModuleType) -> Iterator[dict[str, object]]:
         truth = adata.obs.pop("annotation")
         model = sw.tl.domains(adata, truth.nunique())
         clicks = trials.clicks(ad.AnnData(obs=truth.to_frame()), 20).obs["hint"]
-        for kind, hints in {
-            "20 clicks": clicks,
-            "a third": truth.where(np.arange(len(truth)) < len(truth) / 3),
-        }.items():
+        third = truth.where(np.arange(len(truth)) < len(truth) / 3)
+        for (kind, hints), n_jobs in product({"20 clicks": clicks, "a third of the cells": third}.items(), (1, 2)):
             adata.obs["hint"] = hints
-            _, cost = measure(lambda model=model: model.fit_domains(labels_key="hint"))
+            model.n_jobs = n_jobs
+            _, cost = measure(partial(model.fit_domains, labels_key="hint"))
             model.annotate()
-            yield {"input": name, "hints": kind, "ari": score(truth.where(hints.isna()), adata.obs["domain"])} | cost
+            row = {"input": name, "hints": kind, "threads": n_jobs}
+            yield row | {"ari": score(truth.where(hints.isna()), adata.obs["domain"])} | cost
 
 
 def print_scores(table: pd.DataFrame) -> None:
@@ -137,10 +140,11 @@ def main() -> None:
         part = np.where(table["case"].str.endswith(HELD_OUT), "held out", "tuning")
         print(table.groupby([part, "hints"])[["unguided", "ari"]].mean().round(3).to_string())
     if "joint" in args.only:
-        table = annotated_slice(args.data)
+        table = annotated_slice(read_cases(args.data, [":all"]))
         print(table.round(3).to_string())
         by_case = table.groupby("case")
         print(pd.DataFrame({"first slice": by_case.first().mean(), "each in turn": by_case.mean().mean()}).round(3))
+        print(annotated_slice(read_case(args.data, file) for file in HELD_OUT_JOINT).round(3).to_string())
     if "shapes" in args.only:
         print_scores(sparse_hints(list(hard_shapes(importlib.import_module("hard_tissues"))), trials))
     if "scale" in args.only:

@@ -8,6 +8,8 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_rgba_array
+from mudata import MuData
 from scipy.special import softmax
 from sklearn.metrics import adjusted_rand_score
 
@@ -26,7 +28,7 @@ FORMAT = Path(__file__).parents[1] / "docs" / "format.md"
 def tissue(n_spots=900, **options):
     adata = sw.datasets.simulate(n_spots, **{"n_slices": 1, "n_genes": 80} | options)
     truth = adata.obs.pop("annotation")
-    adata.obs["truth"] = truth.cat.rename_categories(NAMES)
+    adata.obs["truth"] = truth.cat.rename_categories(NAMES[: len(truth.cat.categories)])
     return adata
 
 
@@ -132,7 +134,16 @@ def test_colours_follow_their_names_past_unused_categories_and_into_unnamed_doma
     adata.uns["drawn_colors"] = ["#1F77B4", *COLORS[1:]]
     sw.tl.domains(adata, 5, labels_key="drawn")
     assert list(adata.obs["domain"].cat.categories) == ["pia", *NAMES[2:], "unnamed 1"]
-    assert adata.uns["domain_colors"] == ["#1F77B4", *COLORS[2:], "#ff7f0e"]
+    *named, unnamed = adata.uns["domain_colors"]
+    assert named == ["#1F77B4", *COLORS[2:]]
+    assert np.linalg.norm(to_rgba_array(named) - to_rgba_array(unnamed), axis=1).min() > 0.5
+
+
+def test_hints_and_colours_may_lie_in_a_modality(adata):
+    adata.uns["drawn_colors"] = to_rgba_array(COLORS)
+    data = MuData({"rna": adata})
+    sw.tl.domains(data, labels_key="drawn")
+    assert data.uns["domain_colors"] == COLORS
 
 
 def test_missing_values_that_became_text_are_no_names(adata):
@@ -293,6 +304,7 @@ def test_any_hints_give_whole_results(seed):
         ({"labels_key": ["pia"]}, TypeError, "name of a column"),
         ({"labels_key": "empty"}, ValueError, "gives no spot a name"),
         ({"labels_key": "single"}, ValueError, "only the name 'pia'.*n_domains=2"),
+        ({"labels_key": "tinted"}, ValueError, "tinted_colors'. must list a colour"),
         ({"labels_key": "numbers"}, ValueError, "900 different values"),
         ({"labels_key": "drawn", "n_domains": 4}, ValueError, "5 names, which is more than n_domains=4"),
         ({"labels_key": "truth", "n_domains": 6}, ValueError, "leaves 0 spots without a name"),
@@ -301,6 +313,8 @@ def test_any_hints_give_whole_results(seed):
 )
 def test_bad_hints_are_refused_before_training(adata, monkeypatch, options, error, message):
     adata.obs["empty"] = None
+    adata.obs["tinted"] = adata.obs["drawn"]
+    adata.uns["tinted_colors"] = NAMES
     adata.obs["single"] = adata.obs["drawn"].where(adata.obs["drawn"] == "pia")
     adata.obs["numbers"] = np.arange(adata.n_obs) / 7
     monkeypatch.setattr(sw.model.Spectral, "train", None)

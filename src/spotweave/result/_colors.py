@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from spotweave.data import Table
 
 from ._columns import read_column
 
 # scanpy's palette of 28 has several colours like the grey of spots without a label, so its 20 are extended instead.
 _BEYOND_TWENTY = ["#1b4400", "#0000a6", "#4a3b53", "#5a0007", "#00e5ff", "#ff34ff", "#ffe119", "#000035"]
+_SPARE_COLORS = 5
 
 
 def read_colors(table: Table, key: str) -> dict[str, str]:
@@ -25,9 +28,14 @@ def choose_colors(names: Sequence[str], stored: Sequence[str] = ()) -> dict[str,
 
 
 def with_further_colors(colors: Sequence[str] | None, n_domains: int) -> list[str] | None:
-    """The colours of the first domains, followed by unused ones for the others; None if there are none."""
+    """The colours of the first domains, followed by the most unlike ones for the others; None if there are none."""
     if colors is None or len(colors) == n_domains:
         return None if colors is None else list(colors)
-    palette = choose_colors([str(number) for number in range(n_domains)]).values()
-    used = {color.lower() for color in colors}
-    return [*colors, *sorted(palette, key=lambda color: color.lower() in used)][:n_domains]
+    from matplotlib.colors import to_rgba_array
+
+    palette = list(choose_colors([str(number) for number in range(n_domains + _SPARE_COLORS)]).values())
+    chosen = list(colors)
+    while len(chosen) < n_domains:
+        differences = to_rgba_array(palette)[:, None] - to_rgba_array(chosen)
+        chosen.append(palette[np.linalg.norm(differences, axis=2).min(1).argmax()])
+    return chosen
