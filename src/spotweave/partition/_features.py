@@ -4,13 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ._classifier import Classifier
 from ._ensemble import Ensemble, EnsembleSettings
 from ._guidance_settings import GuidanceSettings
 from ._hints import Examples
-from ._spots import indicators
 from ._tissue import EmbeddedTissue
 
 
@@ -48,7 +46,8 @@ class Features:
         # Finer domains only add features, so a few starts are enough for them.
         quick = replace(ensemble, n_starts=1, n_voters=settings.n_fine_voters)
         votes = [Ensemble.fit(tissue, rows, size, seed, ensemble if size == k else quick).vote() for size in sizes]
-        votes[0] = _named(votes[0], embedding[examples.rows], examples)
+        order, _ = examples.matched(votes[0].probabilities(embedding[examples.rows]))
+        votes[0] = votes[0].reordered(order)
 
         variances = np.array([values.var(0).sum() for values in (embedding[rows], tissue.evened(rows)[0])])
         weights = np.array([settings.smoothed_weight, settings.unsmoothed_weight]) / (variances + 1e-30)
@@ -65,11 +64,3 @@ class Features:
         votes = [vote.probabilities(smoothed) for vote in self.votes]
         parts = [smoothed - self.votes[0].centre, tissue.evened(rows)[0], *map(np.sqrt, votes)]
         return np.hstack([part * scale for part, scale in zip(parts, self.scales, strict=True)]), votes[0]
-
-
-def _named(vote: Classifier, embedding: np.ndarray, examples: Examples) -> Classifier:
-    """The vote with its domains matched one to one with those of the examples, given their embedding."""
-    probabilities = vote.probabilities(embedding)
-    overlaps = indicators(examples.labels, probabilities.shape[1], examples.mark_shares()) @ probabilities
-    shares = overlaps / overlaps.sum(1, keepdims=True)
-    return vote.reordered(linear_sum_assignment(shares, maximize=True)[1])

@@ -1,7 +1,7 @@
 """Guided domains: the rule that spreads the names of a few spots over any tissue."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ from spotweave.graph import with_halo
 
 from ._features import Features
 from ._guidance_settings import GuidanceSettings
+from ._guided_refinement import guided_refinement
 from ._hints import Examples, Hints
 from ._labelling import Labelling
 from ._local import Local
-from ._merges import supported_numbers, supported_parts
+from ._merges import supported_parts
 from ._placed import Placed
 from ._refinement import Refinement
 from ._search import Search
@@ -88,7 +89,8 @@ class Guide:
             labels[~is_known] = transfer.transform(placed, others)[0].argmax(1)
 
         labelling = Labelling(Spots.read(tissue, rows, search.states), labels, search.settings)
-        guide = cls(transfer, _refinement(labelling, search, settings), local.regression.strength, settings)
+        refinement = guided_refinement(labelling, sampled, search, settings, is_trusted=local.trust == settings.trust)
+        guide = cls(transfer, refinement, local.regression.strength, settings)
         return Guided(guide, Hinted(hinted_slices, local), _part_of(labelling, len(hints.names)))
 
     def probabilities(
@@ -142,18 +144,6 @@ def _sample(layout: Layout, examples: Examples, settings: GuidanceSettings) -> n
     # A spot without its neighbours would pass for its own surroundings, and make the tissue seem to vary gradually.
     around = (chosen - chosen % _SMALL_TILE)[:, None] + np.arange(_SMALL_TILE)
     return np.union1d(layout.sample(settings.sample_spots, _TILE), around[around < len(layout)])
-
-
-def _refinement(labelling: Labelling, search: Search, settings: GuidanceSettings) -> Refinement | None:
-    """The rule that corrects the borders. In a tissue that varies gradually, the hints know better where they lie."""
-    if not (search.can_refine(labelling, labelling.k) and labelling.gradualness < 1):
-        return None
-    part_of = supported_numbers(labelling)
-    supported = labelling.with_labels(part_of[labelling.labels])
-    settled = supported.settled()
-    refinement = Refinement.fit(labelling, part_of, search.states)
-    evidence = settled.evidence if settled.k == supported.k else refinement.evidence
-    return replace(refinement, evidence=evidence, vote_share=1 - settings.refined_share * (1 - labelling.gradualness))
 
 
 def _part_of(labelling: Labelling, n_names: int) -> np.ndarray | None:

@@ -6,11 +6,13 @@ from numbers import Integral
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 
 from spotweave.data import group_rows, spread
 from spotweave.messages import option
 
+from ._spots import indicators
 from ._tissue import EmbeddedTissue
 
 
@@ -40,6 +42,16 @@ class Examples(NamedTuple):
     def mark_shares(self) -> np.ndarray:
         """Each spot's share of its mark, so that a long stroke counts no more than a click."""
         return 1 / np.bincount(self.marks + 1)[self.marks + 1]
+
+    def matched(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Match the domains one to one with others, given the examples' probabilities of those, shape (examples, K).
+
+        Returns each domain's match, and the share of its marks that lie there.
+        """
+        overlaps = indicators(self.labels, probabilities.shape[1], self.mark_shares()) @ probabilities
+        shares = overlaps / overlaps.sum(1, keepdims=True)
+        domains, matches = linear_sum_assignment(shares, maximize=True)
+        return matches, shares[domains, matches]
 
 
 @dataclass(frozen=True)
