@@ -8,10 +8,11 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from matplotlib.colors import to_rgba_array
 from mudata import MuData
 from scipy.special import softmax
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, f1_score
 
 import spotweave as sw
 from spotweave.data import Matrix
@@ -239,6 +240,20 @@ def test_a_domain_that_the_annotated_slice_lacks_is_found_unnamed(seed):
     adata.obs["drawn"] = adata.obs["truth"].where(adata.obs["slice"] == lacking)
     is_unnamed = sw.tl.domains(adata, 5, labels_key="drawn").predict() == "unnamed 1"
     assert (is_unnamed & is_private).sum() > 0.8 * (is_unnamed | is_private).sum()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_stroke_finds_a_thin_domain_everywhere(seed):
+    rng = np.random.default_rng(seed)
+    xy = rng.uniform(0, 100, (10_000, 2))
+    codes = np.where(abs(xy[:, 1] % 33 - 16) < 1.2, 3, xy[:, 0] // 33.4).astype(int)
+    adata = AnnData(obsm={"spatial": xy, "X_own": np.eye(20)[codes] * [3, 3, 3, 2, *[0] * 16]}, shape=(10_000, 1))
+    adata.obsm["X_own"] += rng.normal(size=(10_000, 20))
+    is_drawn = np.where(codes == 3, np.hypot(*(xy - [50, 49]).T) < 4, rng.random(10_000) < 0.005)
+    adata.obs["drawn"] = pd.Categorical.from_codes(np.where(is_drawn, codes, -1), NAMES[:4])
+    sw.tl.cluster(adata, use_rep="X_own", labels_key="drawn")
+    is_found = adata.obs["domain"].cat.codes == 3
+    assert f1_score(codes == 3, is_found) > 0.7
 
 
 def test_a_refit_reads_no_counts(adata, monkeypatch):

@@ -34,8 +34,10 @@ class GuidanceSettings:
         A domain's prior is its share of the tissue to this power. People mark small domains as often as large ones.
     refined_share
         In a tissue of uniform domains, this share of the probabilities comes from the unsmoothed spots.
-    confirming_share
-        There, the domains of the unguided search are used if each holds this share of one name's marks.
+    found_share, confirming_share, confirming_odds
+        There, the whole unguided search is run if the ensemble's domain for a name holds under the first share of its
+        marks. Its domains are used if each holds the second share of one name's marks, or the third times as many
+        as chance would put there.
     familiar_quantile, familiar_distance
         A spot's confidence falls if it is further from all hints than this quantile of the marks is from the other
         marks, and further than the second.
@@ -80,7 +82,9 @@ class GuidanceSettings:
     hops_range: tuple[float, ...] = (0.5, 6.0)
     size_power: float = 0.6
     refined_share: float = 0.9
-    confirming_share: float = 0.35
+    found_share: float = 0.5
+    confirming_share: float = 0.5
+    confirming_odds: float = 2.0
     familiar_quantile: float = 0.9
     familiar_distance: float = 0.4
     transfer_examples: int = 600

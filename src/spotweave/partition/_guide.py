@@ -89,7 +89,8 @@ class Guide:
             labels[~is_known] = transfer.transform(placed, others)[0].argmax(1)
 
         labelling = Labelling(Spots.read(tissue, rows, search.states), labels, search.settings)
-        refinement = guided_refinement(labelling, sampled, search, settings, is_trusted=local.trust == settings.trust)
+        _, vote = features.at(tissue, examples.rows)
+        refinement = guided_refinement(labelling, examples, vote, search, settings)
         guide = cls(transfer, refinement, local.regression.strength, settings)
         return Guided(guide, Hinted(hinted_slices, local), _part_of(labelling, len(hints.names)))
 
@@ -110,7 +111,8 @@ class Guide:
             probabilities, familiarity = self._unrefined(placed, rows, hinted)
             if self.refinement is not None:
                 spots = Spots.read(tissue, rows, self.refinement.states)
-                refined = self.refinement.corrected(spots, probabilities, probabilities.argmax(1))
+                first = self.refinement.start.probabilities(tissue.require_smoothed().embedding[rows]).argmax(1)
+                refined = self.refinement.corrected(spots, probabilities, first)
                 probabilities += (1 - self.refinement.vote_share) * (refined - probabilities)
             own = slice(*np.searchsorted(rows, [block.start, block.stop]))
             return block, probabilities[own], familiarity[own]

@@ -90,6 +90,11 @@ class Search:
                 )
         return Found(vote, None, (judge or self)._parts_of(first, k), self._everywhere(first))
 
+    def labels_at(self, found: Found, rows: np.ndarray) -> np.ndarray:
+        """The domains of any spots. The vote labels those that were not searched."""
+        voted = found.vote.probabilities(self.tissue.require_smoothed().embedding[rows]).argmax(1)
+        return np.where(found.labels[rows] >= 0, found.labels[rows], voted)
+
     def can_refine(self, labelling: Labelling, k: int) -> bool:
         """Whether ``k`` domains, of which this is a first labelling, are wide enough for neighbours to correct."""
         is_too_fine = len(self.rows) < _SPOTS_PER_DOMAIN * k or labelling.is_mosaic()

@@ -25,8 +25,7 @@ def unnamed_examples(search: Search, named: Examples, k: int, settings: Guidance
     n_found = k
     for _ in range(_N_TRIES):
         found = search.divide(n_found)
-        at_hints = found.labels[named.rows]
-        at_hints = np.where(at_hints >= 0, at_hints, found.vote.probabilities(embedding[named.rows]).argmax(1))
+        at_hints = search.labels_at(found, named.rows)
         labels = found.labels[search.rows]
         sizes = np.bincount(labels, minlength=n_found)
         claims = _claims(cross_counts(named.labels, n_names, at_hints, n_found), sizes)
