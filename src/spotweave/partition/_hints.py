@@ -6,11 +6,13 @@ from numbers import Integral
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import connected_components
 
 from spotweave.data import group_rows, spread
 from spotweave.messages import option
 
+from ._spots import indicators
 from ._tissue import EmbeddedTissue
 
 
@@ -22,12 +24,16 @@ class Examples(NamedTuple):
     rows, labels
         The spots, and the number of each one's domain.
     marks
-        The click, stroke or polygon that each is a part of. It is -1 for a spot that stands for an unnamed domain.
+        The click, stroke or polygon that each is a part of. It is -1 for a spot that nobody marked.
     """
 
     rows: np.ndarray
     labels: np.ndarray
     marks: np.ndarray
+
+    def of(self, positions: np.ndarray) -> "Examples":
+        """Only some of them."""
+        return Examples(*(part[positions] for part in self))
 
     def plus(self, other: "Examples") -> "Examples":
         """These examples, followed by others."""
@@ -36,6 +42,16 @@ class Examples(NamedTuple):
     def mark_shares(self) -> np.ndarray:
         """Each spot's share of its mark, so that a long stroke counts no more than a click."""
         return 1 / np.bincount(self.marks + 1)[self.marks + 1]
+
+    def matched(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Match the domains one to one with others, given the examples' probabilities of those, shape (examples, K).
+
+        Returns each domain's match, and the share of its marks that lie there.
+        """
+        overlaps = indicators(self.labels, probabilities.shape[1], self.mark_shares()) @ probabilities
+        shares = overlaps / overlaps.sum(1, keepdims=True)
+        domains, matches = linear_sum_assignment(shares, maximize=True)
+        return matches, shares[domains, matches]
 
 
 @dataclass(frozen=True)
@@ -105,7 +121,7 @@ class Hints:
             kept = kept[_thinned(marks[kept], most)]
         if len(kept) > 1.5 * most:
             kept = kept[np.concatenate(group_rows(labels[kept], most // len(self.names)))]
-        return Examples(rows[kept], labels[kept], marks[kept])
+        return Examples(rows, labels, marks).of(kept)
 
 
 def _marks(tissue: EmbeddedTissue, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:

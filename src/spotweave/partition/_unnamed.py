@@ -25,8 +25,7 @@ def unnamed_examples(search: Search, named: Examples, k: int, settings: Guidance
     n_found = k
     for _ in range(_N_TRIES):
         found = search.divide(n_found)
-        at_hints = found.labels[named.rows]
-        at_hints = np.where(at_hints >= 0, at_hints, found.vote.probabilities(embedding[named.rows]).argmax(1))
+        at_hints = search.labels_at(found, named.rows)
         labels = found.labels[search.rows]
         sizes = np.bincount(labels, minlength=n_found)
         claims = _claims(cross_counts(named.labels, n_names, at_hints, n_found), sizes)
@@ -40,7 +39,8 @@ def unnamed_examples(search: Search, named: Examples, k: int, settings: Guidance
     rows = search.rows[is_free]
     labels = _merged(embedding[rows], labels[is_free], n_unnamed)
     outward = search.tissue.layout.outward(rows)
-    kept = outward[np.concatenate(group_rows(labels[outward], settings.unnamed_examples))]
+    n_each = max(settings.unnamed_examples, int(settings.unnamed_share * np.median(np.bincount(named.labels))))
+    kept = outward[np.concatenate(group_rows(labels[outward], n_each))]
     return Examples(rows[kept], n_names + labels[kept], np.full(len(kept), -1))
 
 
