@@ -251,15 +251,18 @@ def test_bad_input_is_named():
         sw.tl.deconvolve(adata, reference)
 
 
-@pytest.mark.parametrize(("cell_type_key", "tolerance"), [(None, 0.06), (False, 0.2)])
-def test_map_cells_recovers_the_spread_of_each_type(cell_type_key, tolerance):
+@pytest.mark.parametrize("cell_type_key", [None, False])
+def test_map_cells_recovers_the_spread_of_each_type(cell_type_key):
     reference = cells()
     adata = spots()
     truth = adata.obsm["truth"].groupby(adata.obs["layer"], observed=True).sum()
     found = sw.tl.map_cells(reference, adata, "layer", cell_type_key=cell_type_key)
     np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-5)
     spreads = found.groupby(reference.obs["cell_type"]).mean().loc[TYPES]
-    np.testing.assert_allclose(spreads, (truth / truth.sum()).T, atol=tolerance)
+    expected = (truth / truth.sum()).T
+    assert np.corrcoef(spreads.to_numpy().ravel(), expected.to_numpy().ravel())[0, 1] > 0.95
+    if cell_type_key is None:
+        np.testing.assert_allclose(spreads, expected, atol=0.06)
     assert (reference.obs["layer"] == reference.obsm["layer_probabilities"].idxmax(axis=1)).all()
 
 
@@ -267,6 +270,9 @@ def test_domains_are_described_by_their_types(tmp_path):
     adata = spots()
     fitted = sw.tl.domains(adata, 3, reference=cells())
     assert fitted.setup.views == {KEY: "proportions"}
+    with pytest.raises(ValueError, match=r"Run sw\.tl\.deconvolve"):
+        fitted.predict(spots(seed=1))
+    sw.tl.domains(adata, 2, restrict_to=["0", "1"], reference=cells(), key_added="finer")
     assert sw.metrics.ari(adata.obs["layer"], adata.obs["domain"]) > 0.9
     truth = adata.obsm["truth"].groupby(adata.obs["layer"], observed=True).mean()
     # Sizes are only half trusted, so the largest type is counted a little too often.

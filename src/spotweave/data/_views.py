@@ -129,6 +129,8 @@ def _find(data: Table, name: str) -> _Source:
             return _from_obsm(table, name)
         if name in table.obs:
             return _Source(table.obs[name], None, f"obs[{name!r}]")
+    if name == "cell_type_proportions":
+        raise ValueError(f"These data lack the view {name!r}. Run sw.tl.deconvolve on them first, with the reference.")
     raise ValueError(
         f"The view {name!r} is not a modality {list(modalities)}, a key of obsm {list(data.obsm)} "
         f"or a column of obs {list(data.obs)}. Store it as one of those, or correct {option('views')}."

@@ -9,6 +9,8 @@ from spotweave.io import located_table
 from spotweave.model import Deconvolution
 from spotweave.result import PROPORTIONS_KEY, check_cell_type_key
 
+_INPUTS = ("slice_key", "spatial_key", "graph_key", "expression", "modality")
+
 
 def deconvolve(
     data: Container,
@@ -85,11 +87,11 @@ def add_cell_type_view(
     table: Table, reference: AnnData | Deconvolution, keys: dict[str, Any], options: dict[str, Any]
 ) -> dict[str, str]:
     """Deconvolve a table before its domains are found with ``keys``. Returns its views, with the proportions."""
-    setup = Setup.resolve(table, **keys | {"layer": keys["layer"] or None})
+    setup = Setup.resolve(table, **keys | {"layer": keys.get("layer") or None})
     if isinstance(reference, Deconvolution):
         reference.annotate(None if reference.adata is table else table)
     else:
-        inputs = {name: keys[name] for name in ("slice_key", "spatial_key", "graph_key", "expression", "modality")}
+        inputs = {name: key for name, key in keys.items() if name in _INPUTS}
         # Earlier domains must not shape the new ones.
         deconvolve(table, reference, domain_key=False, layer=setup.layer or None, **inputs, **options)
     return setup.views | {PROPORTIONS_KEY: "proportions"}
