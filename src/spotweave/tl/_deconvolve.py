@@ -87,11 +87,13 @@ def add_cell_type_view(
     table: Table, reference: AnnData | Deconvolution, keys: dict[str, Any], options: dict[str, Any]
 ) -> dict[str, str]:
     """Deconvolve a table before its domains are found with ``keys``. Returns its views, with the proportions."""
-    setup = Setup.resolve(table, **keys | {"layer": keys.get("layer") or None})
+    # The domains may leave out the counts, which deconvolution still needs.
+    keys = dict(keys, layer=keys.get("layer") or None)
+    setup = Setup.resolve(table, **keys)
     if isinstance(reference, Deconvolution):
         reference.annotate(None if reference.adata is table else table)
     else:
         inputs = {name: key for name, key in keys.items() if name in _INPUTS}
         # Earlier domains must not shape the new ones.
-        deconvolve(table, reference, domain_key=False, layer=setup.layer or None, **inputs, **options)
+        deconvolve(table, reference, domain_key=False, layer=keys["layer"], **inputs, **options)
     return setup.views | {PROPORTIONS_KEY: "proportions"}
