@@ -195,6 +195,39 @@ def test_several_slices_of_a_patient_share_its_programme():
     assert ari(adata) > 0.9
 
 
+@pytest.mark.parametrize("read", [lambda adata: adata, binned])
+def test_a_model_labels_more_sections_of_its_own_patients(read):
+    adata = read(tumours(n_slices=2))
+    is_first = adata.obs["slice"].str.endswith("_0")
+    old, new = adata[is_first].copy(), adata[~is_first].copy()
+    sw.tl.domains(old, 3).annotate(new)
+    assert ari(ad.concat([old, new])) > 0.9
+
+
+def test_gaps_and_a_constant_column_do_not_hide_the_patients():
+    adata = tumours(n_patients=4, n_slices=2)
+    adata.obs["donor"] = "unknown"
+    adata.obs.loc[adata.obs_names[::7], "patient"] = np.nan
+    sw.tl.domains(adata, 3)
+    assert ari(adata) > 0.9
+
+
+@pytest.mark.parametrize("change", ["torn", "two runs"])
+def test_slices_are_patients_where_pieces_and_batches_are_not(change):
+    adata = tumours(n_patients=6)
+    adata.obs["run"] = adata.obs.pop("patient") < "p3"
+    if change == "torn":
+        adata.obsm["spatial"][:1500, 1] += 0.2 * (adata.obsm["spatial"][:1500, 1] > 0.5)
+    sw.tl.domains(adata, 3, batch_key="run" if change == "two runs" else None)
+    assert ari(adata) > 0.9
+
+
+def test_two_slices_with_a_faint_pattern_are_corrected():
+    adata = sw.datasets.simulate(600, n_domains=2, kind="cells")
+    sw.tl.domains(adata, 2)
+    assert ari(adata) > 0.8
+
+
 def test_a_saved_model_labels_a_new_patient(tmp_path):
     adata = tumours(n_patients=6)
     is_new = (adata.obs["patient"] == "p5").to_numpy()
@@ -255,7 +288,7 @@ def test_tumours_on_one_slide_need_no_column(columns, notices):
     adata.obs = adata.obs[["annotation", *columns]]
     sw.tl.domains(adata, 3)
     assert ari(adata) > 0.9
-    assert any("5 separate pieces" in notice for notice in notices())
+    assert any("programme of their own" in notice for notice in notices())
 
 
 @pytest.mark.parametrize("kind", ["cells", "spots"])

@@ -57,7 +57,7 @@ def _add_histology(data: "Table", views: Collection[str], keywords: dict[str, An
 @options.expression
 @click.option("--batch-key", metavar="COLUMN", help="The column to correct for; by default, the slices.")
 @click.option("--no-correction", is_flag=True, help="Do not correct for batches.")
-@click.option("--group-key", metavar="COLUMN", help="The column that groups slices (donors, say), for sthgcl.")
+@click.option("--group-key", metavar="COLUMN", help="The column that names the patient of each slice.")
 @options.views
 @click.option("--views-only", is_flag=True, help="Use the views without the expression.")
 @click.option("--model", type=_MODELS, default="spectral", show_default=True, help="What embeds the spots.")

@@ -21,3 +21,21 @@ def individual_key(keys: Iterable[str], read: Callable[[str], ArrayLike]) -> str
     if named and all((codes >= 0).all() and np.array_equal(codes, groupings[0]) for codes in groupings):
         return named[0]
     return None
+
+
+def individual_codes(table: pd.DataFrame, slices: np.ndarray) -> np.ndarray | None:
+    """Codes from the columns that are named for individuals, as far as they tell them apart; None if none does.
+
+    A spot without a name takes the commonest of its slice, and a slice without any is an individual of its own.
+    """
+    named = [pd.factorize(table[key])[0] for key in table if _INDIVIDUAL.fullmatch(str(key))]
+    codes = max(named, key=np.max, default=None)
+    if codes is None or codes.max() < 1:
+        return None
+    if codes.min() >= 0:
+        return codes
+    known = pd.DataFrame({"slice": slices, "code": codes})[codes >= 0].value_counts().reset_index()
+    of_slice = codes.max() + 1 + np.arange(slices.max() + 1)
+    commonest = known.drop_duplicates("slice")
+    of_slice[commonest["slice"]] = commonest["code"]
+    return np.where(codes >= 0, codes, of_slice[slices])

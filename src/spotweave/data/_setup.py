@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from spotweave.messages import option
 
 from ._fields_of_view import SLIDE_KEYS, field_columns, slide_positions_key
-from ._individuals import individual_key
+from ._individuals import individual_codes
 from ._scale import EXPRESSION_SCALES
 from ._spots import read_codes, read_coordinates, resolve_slice_key, say_once
 from ._tables import Table, main_modality, main_table
@@ -150,8 +149,9 @@ class Setup:
         if self.group_key is not None:
             return self.codes(data, self.group_key)
         for table in (data, main_table(data, self.modality)):
-            if key := individual_key(table.obs, table.obs.__getitem__):
-                return pd.factorize(table.obs[key])[0]
+            codes = individual_codes(table.obs, self.codes(data, self.slice_key))
+            if codes is not None:
+                return codes
         return None
 
     def graph(self, data: Table) -> sp.csr_array | None:

@@ -1,21 +1,27 @@
 """The integration stage, which corrects only what the data show to be a batch effect."""
 
+import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
-from spotweave.data import Layout, spread
+from spotweave.data import Layout, crossed, spread
+from spotweave.messages import option
 
 from ._integrated import Integrated
 from ._matching import local_means, matching_steps
 from ._mixing import mixed
 from ._novelty import familiarity, hold_strange_parts
 from ._programmes import Programmes
-from ._sections import announce_pieces, piece_layout, section_layout, share_cell_types
+from ._sections import piece_layout, section_layout, share_cell_types
 from ._settings import IntegrationSettings
 from ._shifts import Shifts
 from ._variation import Variation
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,33 +54,45 @@ class Integration:
             whole = Variation.of(vectors, layout, np.zeros_like(layout.batches), settings.batch_spots)
             rule, _ = Shifts.fit_transform(whole, settings)
             return cls._with_anchors(rule, None, Integrated.unchanged(vectors, layout), settings)
-        pieces = piece_layout(vectors, layout, settings)
-        variation = Variation.of(vectors, pieces, pieces.batches, settings.batch_spots)
-        if pieces is layout:
-            return cls._of_batches(vectors, layout, variation, settings)
-        if layout.individuals is not None or share_cell_types(variation, settings):
-            integration, spots = cls._of_batches(vectors, pieces, variation, settings)
-            if integration.programmes is not None:
-                announce_pieces(pieces.n_batches, "tissue of several patients")
-                return integration, spots
-        layout = section_layout(layout, pieces, variation, settings)
-        batches = Variation.of(vectors, layout, layout.batches, settings.batch_spots)
-        return cls._of_batches(vectors, layout, batches, settings)
+        integration, spots = cls._of_layouts(vectors, layout, settings)
+        if integration.programmes is not None:
+            logger.warning(
+                "Several patients or pieces each have an expression programme of their own, as tumours do. These are "
+                "taken out, so that the domains are shared. Pass %s to correct nothing.",
+                option("batch_key", False),
+            )
+        return integration, spots
 
     @classmethod
-    def _of_batches(
-        cls, vectors: np.ndarray, layout: Layout, batches: Variation, settings: IntegrationSettings
-    ) -> tuple[Self, Integrated]:
+    def _of_layouts(cls, vectors: np.ndarray, layout: Layout, settings: IntegrationSettings) -> tuple[Self, Integrated]:
+        """Correct the named batches, unless the pieces of the slices turn out to be patients or sections."""
+        named = None
+        pieces = piece_layout(vectors, layout, settings)
+        if pieces is layout or layout.individuals is None:
+            named = cls._of_batches(vectors, layout, settings)
+            if pieces is layout or named[0].programmes is not None:
+                return named
+        variation = Variation.of(vectors, pieces, pieces.batches, settings.batch_spots)
+        if layout.individuals is not None or share_cell_types(variation, settings):
+            as_patients = cls._of_batches(vectors, pieces, settings)
+            if as_patients[0].programmes is not None:
+                return as_patients
+        sections = section_layout(layout, pieces, variation, settings)
+        return named if named is not None and sections is layout else cls._of_batches(vectors, sections, settings)
+
+    @classmethod
+    def _of_batches(cls, vectors: np.ndarray, layout: Layout, settings: IntegrationSettings) -> tuple[Self, Integrated]:
+        batches = Variation.of(vectors, layout, layout.batches, settings.batch_spots)
         rule, estimate = Shifts.fit_transform(batches, settings)
         spots = Integrated.unchanged(vectors, layout)
-        if len(batches) == 1:
-            return cls._with_anchors(rule, None, spots, settings)
-        spots = spots.shifted(estimate.shifts)
-        spots = spots.shifted(matching_steps(spots, batches, estimate, None, False, settings))
-        are_centred = bool(estimate.same_tissue.mean() > settings.centred_share)
-        found = Programmes.fit_transform(spots, *_patients(spots, batches, settings), are_centred, settings)
-        programmes, spots = found or (None, spots)
-        return cls._with_anchors(rule, programmes, spots, settings)
+        if len(batches) > 1:
+            spots = spots.shifted(estimate.shifts)
+            spots = spots.shifted(matching_steps(spots, batches, estimate, None, False, settings))
+        for codes, patients in _patients(spots, batches, settings):
+            are_centred = len(batches) >= len(patients) and bool(estimate.same_tissue.mean() > settings.centred_share)
+            if found := Programmes.fit_transform(spots, codes, patients, are_centred, settings):
+                return cls._with_anchors(rule, *found, settings)
+        return cls._with_anchors(rule, None, spots, settings)
 
     @classmethod
     def _with_anchors(
@@ -89,12 +107,10 @@ class Integration:
         if not (layout.correct_batches and settings.correct_shifts):
             return Integrated.unchanged(vectors, layout)
         pieces = piece_layout(vectors, layout, settings)
-        batches = Variation.of(vectors, pieces, pieces.batches, settings.batch_spots)
-        if pieces is layout or self.programmes is not None:
-            layout = pieces
-        else:
-            layout = section_layout(layout, pieces, batches, settings)
-            batches = Variation.of(vectors, layout, layout.batches, settings.batch_spots)
+        if pieces is not layout:
+            variation = Variation.of(vectors, pieces, pieces.batches, settings.batch_spots)
+            layout = section_layout(layout, pieces, variation, settings) if self.programmes is None else pieces
+        batches = Variation.of(vectors, layout, layout.batches, settings.batch_spots)
         estimate = self.shifts.transform(batches, settings)
         spots = Integrated.unchanged(vectors, layout).shifted(estimate.shifts)
         # The training tissue does not vary towards strange tissue, so its pull on the mean passes for a batch effect.
@@ -102,7 +118,8 @@ class Integration:
         spots = spots.shifted(matching_steps(spots, batches, estimate, self.anchors, must_match, settings))
         if self.programmes is None:
             return spots
-        return self.programmes.transform(spots, *_patients(spots, batches, settings), settings)
+        *_, finest = _patients(spots, batches, settings)
+        return self.programmes.transform(spots, *finest, settings)
 
     def familiarity(self, new: Integrated) -> np.ndarray:
         """For each new spot, from 1 if training had such tissue down to 0."""
@@ -113,9 +130,18 @@ class Integration:
         return mixed(spots, self.settings)
 
 
-def _patients(spots: Integrated, batches: Variation, settings: IntegrationSettings) -> tuple[np.ndarray, Variation]:
-    """The patient of each spot, and the shifted patients' variation. A batch is one, unless the data name them."""
+def _patients(
+    spots: Integrated, batches: Variation, settings: IntegrationSettings
+) -> Iterator[tuple[np.ndarray, Variation]]:
+    """Who the patients may be: the patient of each spot, and the shifted patients' variation.
+
+    They are those that the data name, or else the batches, or else the slices within those.
+    """
     layout = spots.layout
-    if layout.individuals is None or np.array_equal(layout.individuals, layout.batches):
-        return layout.batches, batches.moved(-spots.shifts)
-    return layout.individuals, Variation.of(spots.at(), layout, layout.individuals, settings.batch_spots)
+    codes = layout.individuals
+    if codes is None or np.array_equal(codes, layout.batches):
+        yield layout.batches, batches.moved(-spots.shifts)
+    if codes is None:
+        codes = pd.factorize(crossed(layout.slices, layout.batches))[0]
+    if not np.array_equal(codes, layout.batches):
+        yield codes, Variation.of(spots.at(), layout, codes, settings.batch_spots)

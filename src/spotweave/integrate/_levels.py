@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from spotweave.data import group_rows
+from spotweave.data import group_rows, spread
 
 from ._integrated import Integrated
 from ._matching import local_means
@@ -54,9 +54,7 @@ class CommonLevel:
         """
         above = np.empty_like(levels)
         for rows in group_rows(codes, len(codes)):
-            # A patient that was centred has the others in its middle, and not at its healthy end.
-            healthy = min(0, np.quantile(levels[rows], settings.healthy_share))
-            above[rows] = np.maximum(levels[rows] - healthy, 0)
+            above[rows] = _above_healthy(levels[rows], settings)
 
         probes = np.concatenate(group_rows(codes, settings.n_probes))
         surroundings = local_means(spots, probes, settings.probe_hops)
@@ -69,15 +67,28 @@ class CommonLevel:
         return cls(direction, weights, float(y.mean() - centre @ weights)), np.outer(above, direction)
 
     def transform(
-        self, spots: Integrated, codes: np.ndarray, levels: np.ndarray, settings: IntegrationSettings
+        self,
+        spots: Integrated,
+        codes: np.ndarray,
+        levels: np.ndarray,
+        is_known: list[bool],
+        settings: IntegrationSettings,
     ) -> np.ndarray:
-        """What the level adds to each spot of new patients. Arguments as for `fit_transform`."""
+        """What the level adds to each spot of new slices. ``is_known`` marks the patients that were in training."""
         both = Integrated.unchanged(np.column_stack([levels, spots.at() @ self.weights + self.intercept]), spots.layout)
-        calibrated = np.empty_like(levels)
-        for rows, probes in zip(group_rows(codes, len(codes)), group_rows(codes, settings.n_anchors), strict=True):
-            seen, expected = local_means(both, probes, settings.probe_hops).T
-            calibrated[rows] = expected.mean() + slope(seen, expected) * (levels[rows] - seen.mean())
-        return np.outer(np.maximum(calibrated, 0), self.direction)
+        above = np.empty_like(levels)
+        for rows, is_from_training in zip(group_rows(codes, len(codes)), is_known, strict=True):
+            if is_from_training:
+                above[rows] = _above_healthy(levels[rows], settings)
+                continue
+            seen, expected = local_means(both, rows[spread(len(rows), settings.n_anchors)], settings.probe_hops).T
+            above[rows] = np.maximum(expected.mean() + slope(seen, expected) * (levels[rows] - seen.mean()), 0)
+        return np.outer(above, self.direction)
+
+
+def _above_healthy(levels: np.ndarray, settings: IntegrationSettings) -> np.ndarray:
+    # A patient that was centred has the others in its middle, and not at its healthy end.
+    return np.maximum(levels - min(0, np.quantile(levels, settings.healthy_share)), 0)
 
 
 def slope(levels: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from spotweave.graph import spatial_graph
 _PIXEL = 1.8  # In lengths of an edge of the graph. Hardly any pixel of this size is empty within a tissue.
 _MOST_PIXELS = 400  # Along a side
 _NECK = 0.4  # Pieces may touch, where the tissue is under this share as wide as at its widest.
-_FEWEST_SPOTS = 200
+_FEWEST_SPOTS = 100
 _LEAST_SHARE = 0.05  # Of the largest piece
 
 
@@ -56,7 +56,7 @@ def find_pieces(layout: Layout) -> Pieces:
 
 
 def _pieces_of_slice(xy: np.ndarray, spacing: float) -> np.ndarray:
-    """Draw the tissue as a picture, and give each spot to the nearest of its wide parts. Crumbs go to the largest.
+    """Draw the tissue as a picture, and give each spot to the nearest of its wide parts. Crumbs are none.
 
     Returns each spot's piece and its rival, shape (2, spots).
     """
@@ -76,7 +76,9 @@ def _pieces_of_slice(xy: np.ndarray, spacing: float) -> np.ndarray:
     picture = cores[_nearest(cores > 0)[1]]
     sizes = np.bincount(picture[places], minlength=n_cores + 1)
     is_crumb = sizes < max(_FEWEST_SPOTS, _LEAST_SHARE * sizes.max())
-    picture = np.where(is_crumb[picture], sizes.argmax(), picture)
+    if np.count_nonzero(~is_crumb) < 2:
+        return np.zeros((2, len(xy)), np.int32)
+    picture = cores[_nearest((cores > 0) & ~is_crumb[cores])[1]]
     # Pieces are numbered as they come, so that a slice of one piece has only zeros.
     return pd.factorize(np.append(picture[places], _rivals(picture, depths)[places]))[0].reshape(2, -1)
 

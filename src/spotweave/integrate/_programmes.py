@@ -108,7 +108,8 @@ class Programmes:
             gap = (spots.vectors[rows].mean(0) - centre) @ whitening
             others = patients.select(compared[compared != patient])
             programmes.append(_programme(patients, patient, gap, others, settings))
-        n_needed = np.clip(math.ceil(settings.cohort_share * len(patients)), 2, settings.enough_programmes)
+        n_usual = math.ceil(settings.cohort_share * len(patients))
+        n_needed = np.clip(n_usual, _FEWEST_PATIENTS, settings.enough_programmes)
         if sum(programme.is_plain for programme in programmes) < n_needed:
             return None
 
@@ -144,11 +145,16 @@ class Programmes:
         assert self.level is not None
         patients = patients.moved(-self.centre).along(self.whitening)
         programmes = []
+        is_known = []
         for patient, rows in enumerate(even_samples(spots.layout, codes, settings)):
             gap = (spots.vectors[rows].mean(0) - self.centre) @ self.whitening
-            programmes.append(_programme(patients, patient, gap, self.patients, settings))
+            likeness = self.patients.cosines(patients.spatial[patient])
+            # Another section of a training patient shares its programme, which would then not seem its own.
+            is_other = likeness < max(likeness.max(), settings.same_patient_likeness)
+            programmes.append(_programme(patients, patient, gap, self.patients.select(is_other), settings))
+            is_known.append(not is_other.all() and programmes[-1].is_plain)
         spots, levels = self._corrected(spots, codes, programmes, settings)
-        return spots.moved(self.level.transform(spots, codes, levels, settings))
+        return spots.moved(self.level.transform(spots, codes, levels, is_known, settings))
 
     def _corrected(
         self, spots: Integrated, codes: np.ndarray, programmes: list[_Programme], settings: IntegrationSettings

@@ -30,6 +30,9 @@ def share_cell_types(pieces: Variation, settings: IntegrationSettings) -> bool:
     noise = pieces.total - pieces.spatial
     even_noise = np.median(np.linalg.eigvalsh(noise), axis=1)
     of_types = noise - even_noise[:, None, None] * np.eye(noise.shape[1])
+    type_variance = pieces.weights @ of_types.trace(axis1=1, axis2=2)
+    if type_variance < settings.least_type_share * (type_variance + pieces.pooled_spatial.trace()):
+        return False
     return bool(np.median(_cosines_with_the_rest(of_types)) > settings.least_type_likeness)
 
 
@@ -47,15 +50,14 @@ def section_layout(layout: Layout, pieces: Layout, variation: Variation, setting
         is_section[own] = _are_sections(variation.select(own), settings)
     if not is_section.any():
         return layout
-    announce_pieces(int(is_section.sum()), "the same tissue with a batch effect between them")
+    logger.warning(
+        "%d separate pieces hold the same tissue with a batch effect between them, so each is corrected as a batch. "
+        "Pass %s to correct nothing.",
+        is_section.sum(),
+        option("batch_key", False),
+    )
     batches, _ = pd.factorize(np.where(is_section[codes], layout.n_batches + codes, layout.batches))
     return replace(layout, batches=batches.astype(np.int32))
-
-
-def announce_pieces(n_pieces: int, content: str) -> None:
-    """Say that pieces are corrected although no column names them."""
-    message = "%d separate pieces seem to hold %s, so each is corrected as a batch. Pass %s to correct nothing."
-    logger.warning(message, n_pieces, content, option("batch_key", False))
 
 
 def _settled(vectors: np.ndarray, pieces: Pieces, settings: IntegrationSettings) -> np.ndarray:
@@ -80,8 +82,10 @@ def _are_sections(pieces: Variation, settings: IntegrationSettings) -> np.ndarra
     is_alike = _cosines_with_the_rest(pieces.along(pieces.whitening).spatial) > settings.least_likeness
     if is_alike.sum() < 2:
         return np.zeros(len(pieces), bool)
-    shifts = Shifts.fit_transform(pieces.select(is_alike), settings)[1].shifts
-    return is_alike & ((shifts @ pieces.whitening).var(0, ddof=1).sum() > settings.least_piece_shift)
+    alike = pieces.select(is_alike)
+    shifts = Shifts.fit_transform(alike, settings)[1].shifts @ alike.whitening
+    of_tissue = alike.along(alike.whitening).pooled_spatial.trace()
+    return is_alike & (shifts.var(0, ddof=1).sum() > settings.least_piece_shift * of_tissue)
 
 
 def _cosines_with_the_rest(matrices: np.ndarray) -> np.ndarray:

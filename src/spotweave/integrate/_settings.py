@@ -25,6 +25,8 @@ class IntegrationSettings:
         Under this cosine, or with a pattern of fewer standard errors, nothing shows that two tissues are related. Such
         pieces of a slide are not corrected. Such a batch is corrected only by an effect of up to the third times the
         variance that parts the likest batches, or for a new batch the largest in training.
+    least_strongest_pattern
+        If the `Variation.strongest_pattern` is under this, no batch holds a pattern.
     matching_share, most_mismatch
         A batch is matched with the others if the first share of its variance is spatial. The match counts if a probe's
         squared distance from the nearest of theirs is then usually under the second share of the probes' variance.
@@ -38,6 +40,8 @@ class IntegrationSettings:
         mean, by the third's share of its variance.
     cohort_share, enough_programmes
         Programmes are corrected if this share of the patients, or this number of them, have one beyond doubt.
+    same_patient_likeness
+        A new slice is from a training patient if their spatial covariances have this cosine.
     centred_share
         If this share of the batches then differ by a batch effect alone, all patients are taken to.
     level_weight, healthy_share
@@ -50,10 +54,12 @@ class IntegrationSettings:
         nothing as if by the last number of spots.
     trusted_variance
         Corrections that rest on the states count half in a direction with this spatial variance.
-    least_type_likeness
-        Pieces can be patients only if the covariances of their cell types usually have this cosine.
+    least_type_likeness, least_type_share
+        Pieces can be patients only if the covariances of their cell types usually have this cosine, and if cell types
+        make up this share of the variance beyond even noise. The parts of a torn organ vary mostly in space.
     least_piece_shift
-        Pieces that are alike are sections if the batch effect between them has this variance.
+        Pieces that are alike are sections if their batch effect has this share of the tissue's spatial variance.
+        The two halves of a torn slice reach about a quarter.
     n_probes, n_anchors, probe_hops
         A probe is an average over the last number of hops. A batch is matched by the first number of them, and the
         training tissue is remembered as the second.
@@ -73,6 +79,7 @@ class IntegrationSettings:
     likeness_evidence: float = 8.0
     least_likeness: float = 0.3
     least_pattern: float = 4.0
+    least_strongest_pattern: float = 1.4
     unlike_effect: float = 4.0
     matching_share: float = 0.2
     most_mismatch: float = 0.1
@@ -84,6 +91,7 @@ class IntegrationSettings:
     least_own_offset: float = 0.02
     cohort_share: float = 1 / 3
     enough_programmes: int = 6
+    same_patient_likeness: float = 0.6
     centred_share: float = 0.4
     level_weight: float = 1.5
     healthy_share: float = 0.05
@@ -96,7 +104,8 @@ class IntegrationSettings:
     prior_spots: float = 20.0
     trusted_variance: float = 0.25
     least_type_likeness: float = 0.55
-    least_piece_shift: float = 0.2
+    least_type_share: float = 0.45
+    least_piece_shift: float = 0.35
     n_probes: int = 200
     n_anchors: int = 800
     probe_hops: int = 6

@@ -121,7 +121,7 @@ class Shifts:
 
         It is 0 if no batch holds a pattern, since correcting would then remove all that there is to find.
         """
-        if len(batches) == 1 or batches.pattern_scores.sum() < settings.least_pattern * np.sqrt(len(batches)):
+        if len(batches) == 1 or batches.strongest_pattern < settings.least_strongest_pattern:
             return 0
         gaps = self._gaps(batches)
         distances = cdist(gaps[spread(len(gaps), _MOST_COMPARED)], gaps, "sqeuclidean")
@@ -145,9 +145,7 @@ class Shifts:
 
     def _likeness(self, batches: Variation) -> np.ndarray:
         """The cosine between each batch's spatial covariance and that of all. A part of the tissue has a low one."""
-        spatial = batches.along(self.axes).spatial
-        lengths = np.linalg.norm(spatial, axis=(1, 2)) * np.linalg.norm(self.spatial_variances)
-        return spatial.diagonal(axis1=1, axis2=2) @ self.spatial_variances / (lengths + 1e-30)
+        return batches.along(self.axes).cosines(np.diag(self.spatial_variances))
 
 
 def _posteriors(log_likelihoods: np.ndarray, prior: np.ndarray) -> np.ndarray:

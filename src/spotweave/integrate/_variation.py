@@ -89,6 +89,18 @@ class Variation:
         chance_variances = 2 * np.square(self.total).sum((1, 2)) / (_USUAL_NEIGHBORS * self.sizes)
         return self.spatial.trace(axis1=1, axis2=2) / (np.sqrt(chance_variances) + 1e-30)
 
+    @property
+    def strongest_pattern(self) -> float:
+        """The largest spatial variance of all groups together, over what shuffled spots would show."""
+        whitening = self.whitening
+        largest = np.linalg.eigvalsh(whitening.T @ self.pooled_spatial @ whitening)[-1]
+        return float(largest / (2 * np.sqrt(len(whitening) / (_USUAL_NEIGHBORS * self.sizes.sum()))))
+
+    def cosines(self, spatial: np.ndarray) -> np.ndarray:
+        """The cosine between each group's spatial covariance and another."""
+        lengths = np.linalg.norm(self.spatial, axis=(1, 2)) * np.linalg.norm(spatial)
+        return np.tensordot(self.spatial, spatial) / (lengths + 1e-30)
+
     def select(self, groups: np.ndarray) -> "Variation":
         """Only some of the groups."""
         return Variation(self.sizes[groups], self.means[groups], self.total[groups], self.spatial[groups])

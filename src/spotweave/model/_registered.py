@@ -61,7 +61,8 @@ class RegisteredModel(ScviHabits):
         batch_key
             Column of ``obs`` to correct for. None means ``slice_key``; False corrects nothing.
         group_key
-            Column of ``obs`` that groups slices (by donor, say), for STHGCL's triplets across slices.
+            Column of ``obs`` that names the patient of each slice, if no column such as ``patient`` does. STHGCL also
+            draws its triplets within these groups.
         spatial_key
             Key of the coordinates in ``obsm``.
         graph_key
