@@ -161,8 +161,9 @@ def test_tumours_in_spots_of_many_cells_are_one_domain(seed):
     assert ari(adata) > 0.85
 
 
-def test_many_patients():
-    adata = tumours(n_patients=30)
+@pytest.mark.parametrize("seed", [1, 3])
+def test_many_patients(seed):
+    adata = tumours(seed, n_patients=30)[::2].copy()
     sw.tl.domains(adata, 3)
     assert ari(adata) > 0.9
 
@@ -328,6 +329,18 @@ def test_a_slice_of_unseen_tissue_is_not_moved_onto_a_known_domain(n_known, seed
     assert unseen.obs["domain_confidence"].mean() < 0.3
     assert known.obs["domain_confidence"].mean() > 0.8
     assert known.obs["domain"].mode()[0] == model.predict()[xy[:, 0] < 1 / n_known].mode()[0]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_unknown_cell_types_at_the_usual_gene_levels_get_a_low_confidence(seed):
+    model = sw.tl.domains(tumours(seed, private=0), 3)
+    rng = np.random.default_rng(100)
+    levels = np.random.default_rng(seed).normal(0, 0.7, 150)
+    types = np.exp(levels + rng.normal(0, 1, (6, 150)) * (rng.random((6, 150)) < 0.4))
+    counts = rng.poisson(150 * (types / types.sum(1, keepdims=True))[rng.integers(6, size=1500)])
+    unknown = ad.AnnData(counts.astype(np.float32), obsm={"spatial": rng.random((1500, 2))})
+    model.annotate(unknown)
+    assert unknown.obs["domain_confidence"].mean() < 0.3
 
 
 def test_one_slice_gets_no_second_embedding():

@@ -14,7 +14,7 @@ from spotweave.messages import option
 from ._integrated import Integrated
 from ._matching import local_means, matching_steps
 from ._mixing import mixed
-from ._novelty import familiarity, hold_strange_parts
+from ._novelty import cell_familiarity, familiarity, hold_strange_parts
 from ._programmes import Programmes
 from ._sections import piece_layout, section_layout, share_cell_types
 from ._settings import IntegrationSettings
@@ -36,6 +36,8 @@ class Integration:
         None unless it is usual for a patient to have a programme of its own.
     anchors
         Local averages of the corrected training tissue, with which new tissue is compared; shape (anchors, dimensions).
+    spots
+        The single spots at the anchors, in the same shape; none in a model of format version 1.
     settings
         The constants.
     """
@@ -43,6 +45,7 @@ class Integration:
     shifts: Shifts
     programmes: Programmes | None
     anchors: np.ndarray
+    spots: np.ndarray
     settings: IntegrationSettings
 
     @classmethod
@@ -98,8 +101,8 @@ class Integration:
     def _with_anchors(
         cls, rule: Shifts, programmes: Programmes | None, spots: Integrated, settings: IntegrationSettings
     ) -> tuple[Self, Integrated]:
-        anchors = local_means(spots, spread(len(spots.layout), settings.n_anchors), settings.probe_hops)
-        return cls(rule, programmes, anchors, settings), spots
+        rows = spread(len(spots.layout), settings.n_anchors)
+        return cls(rule, programmes, local_means(spots, rows, settings.probe_hops), spots.at(rows), settings), spots
 
     def transform(self, vectors: np.ndarray, layout: Layout) -> Integrated:
         """Correct new batches towards the training tissue."""
@@ -123,7 +126,8 @@ class Integration:
 
     def familiarity(self, new: Integrated) -> np.ndarray:
         """For each new spot, from 1 if training had such tissue down to 0."""
-        return familiarity(new, self.anchors, self.settings)
+        of_batches = cell_familiarity(new, self.spots, self.settings)
+        return familiarity(new, self.anchors, self.settings) * of_batches[new.layout.batches]
 
     def mixed(self, spots: Integrated) -> np.ndarray:
         """The corrected vectors as an embedding in which the batches mix, shape (spots, dimensions)."""

@@ -7,13 +7,15 @@ import logging
 import math
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from spotweave.data import Expression, Reference, even_ranges, map_blocks
+from spotweave.data import Expression, Reference, even_ranges, group_rows, map_blocks
 from spotweave.graph import diffuse, mean_operator, spatial_graph
 
 from ._integrated import Integrated
 from ._matching import batch_probes
 from ._settings import IntegrationSettings
+from ._states import CellStates
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +23,8 @@ _BLOCK = 2**11
 _MOST_ANCHORS = 400
 _FEWEST_GENES = 20
 _MUCH_STRANGER = 3
+_FEWEST_SPOTS = 200  # With fewer, the noise of a batch is not known.
+_MISFIT_POWER = 5
 
 
 def familiarity(new: Integrated, anchors: np.ndarray, settings: IntegrationSettings) -> np.ndarray:
@@ -30,6 +34,27 @@ def familiarity(new: Integrated, anchors: np.ndarray, settings: IntegrationSetti
     """
     surroundings = diffuse(mean_operator(spatial_graph(new.layout)), new.at(), settings.probe_hops)
     return (np.maximum(_strangeness(surroundings, anchors, settings), 1) ** -3).astype(np.float32)
+
+
+def cell_familiarity(new: Integrated, known: np.ndarray, settings: IntegrationSettings) -> np.ndarray:
+    """For each new batch, 1 if its single spots fit the states of the ``known`` ones about as well as those, else less.
+
+    Unknown cell types lie off the axes, and so near the centre. Their averages would pass for mixtures of known types.
+    """
+    factors = np.ones(new.layout.n_batches, np.float32)
+    if len(known) < _FEWEST_SPOTS:
+        return factors
+    means = CellStates.fit(known, settings.n_mixing_states, settings).means
+
+    def misfit(values: np.ndarray) -> float:
+        even_noise = np.median(np.linalg.eigvalsh(np.atleast_2d(np.cov(values, rowvar=False))))
+        return cdist(values, means, "sqeuclidean").min(1).mean() / (max(even_noise, 0) + 1e-12)
+
+    usual = settings.most_misfit * misfit(known) + 1e-12
+    for batch, rows in enumerate(group_rows(new.layout.batches, settings.n_anchors)):
+        if len(rows) >= _FEWEST_SPOTS:
+            factors[batch] = max(misfit(new.at(rows)) / usual, 1) ** -_MISFIT_POWER
+    return factors
 
 
 def hold_strange_parts(new: Integrated, anchors: np.ndarray, settings: IntegrationSettings) -> np.ndarray:

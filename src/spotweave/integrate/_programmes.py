@@ -210,9 +210,9 @@ def _programme(
 
 
 def _projector_without(directions: np.ndarray) -> np.ndarray:
-    """Projects onto what is left beside some directions, of which any may be zero. A third of the dimensions stay."""
+    """Projects onto what is left beside some directions, of which any may be zero. A fifth of the dimensions stay."""
     n_dimensions = len(directions)
-    axes = scipy.linalg.orth(directions)[:, : 2 * n_dimensions // 3]
+    axes = scipy.linalg.orth(directions)[:, : 4 * n_dimensions // 5]
     return np.eye(n_dimensions, dtype=np.float32) - axes @ axes.T
 
 

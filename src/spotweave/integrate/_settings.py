@@ -66,6 +66,8 @@ class IntegrationSettings:
     novelty_rank, novelty_margin
         New tissue is unfamiliar where its anchor of this rank is further away than this many times what is usual
         among the anchors. The nearest few anchors of an anchor share its spots, so they are no fair yardstick.
+    most_misfit
+        A new batch loses confidence if its spots lie this many times as far from the cell states as training spots do.
     full_agreement
         New data lose confidence if their genes' overall levels correlate less than this with those in training.
     """
@@ -111,4 +113,5 @@ class IntegrationSettings:
     probe_hops: int = 6
     novelty_rank: int = 4
     novelty_margin: float = 1.1
+    most_misfit: float = 1.4
     full_agreement: float = 0.5

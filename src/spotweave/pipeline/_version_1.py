@@ -143,7 +143,7 @@ def _projection(holder: Fields) -> Fields | None:
 
 
 def _integration(anchors: np.ndarray) -> Fields:
-    return pack(Integration(Shifts.centring(anchors.mean(0)), None, anchors, _INTEGRATION))
+    return pack(Integration(Shifts.centring(anchors.mean(0)), None, anchors, anchors[:0], _INTEGRATION))
 
 
 def _spectral(fitted: Fields, options: Fields) -> Fields:
