@@ -161,8 +161,9 @@ def test_tumours_in_spots_of_many_cells_are_one_domain(seed):
     assert ari(adata) > 0.85
 
 
-def test_many_patients():
-    adata = tumours(n_patients=30)
+@pytest.mark.parametrize("seed", [1, 3])
+def test_many_patients(seed):
+    adata = tumours(seed, n_patients=30)[::2].copy()
     sw.tl.domains(adata, 3)
     assert ari(adata) > 0.9
 
@@ -193,6 +194,39 @@ def test_several_slices_of_a_patient_share_its_programme():
     adata = tumours(n_patients=4, n_slices=2)
     sw.tl.domains(adata, 3)
     assert ari(adata) > 0.9
+
+
+@pytest.mark.parametrize("read", [lambda adata: adata, binned])
+def test_a_model_labels_more_sections_of_its_own_patients(read):
+    adata = read(tumours(n_slices=2))
+    is_first = adata.obs["slice"].str.endswith("_0")
+    old, new = adata[is_first].copy(), adata[~is_first].copy()
+    sw.tl.domains(old, 3).annotate(new)
+    assert ari(ad.concat([old, new])) > 0.9
+
+
+def test_gaps_and_a_constant_column_do_not_hide_the_patients():
+    adata = tumours(n_patients=4, n_slices=2)
+    adata.obs["donor"] = "unknown"
+    adata.obs.loc[adata.obs_names[::7], "patient"] = np.nan
+    sw.tl.domains(adata, 3)
+    assert ari(adata) > 0.9
+
+
+@pytest.mark.parametrize("change", ["torn", "two runs"])
+def test_slices_are_patients_where_pieces_and_batches_are_not(change):
+    adata = tumours(n_patients=6)
+    adata.obs["run"] = adata.obs.pop("patient") < "p3"
+    if change == "torn":
+        adata.obsm["spatial"][:1500, 1] += 0.2 * (adata.obsm["spatial"][:1500, 1] > 0.5)
+    sw.tl.domains(adata, 3, batch_key="run" if change == "two runs" else None)
+    assert ari(adata) > 0.9
+
+
+def test_two_slices_with_a_faint_pattern_are_corrected():
+    adata = sw.datasets.simulate(600, n_domains=2, kind="cells")
+    sw.tl.domains(adata, 2)
+    assert ari(adata) > 0.8
 
 
 def test_a_saved_model_labels_a_new_patient(tmp_path):
@@ -255,7 +289,7 @@ def test_tumours_on_one_slide_need_no_column(columns, notices):
     adata.obs = adata.obs[["annotation", *columns]]
     sw.tl.domains(adata, 3)
     assert ari(adata) > 0.9
-    assert any("5 separate pieces" in notice for notice in notices())
+    assert any("programme of their own" in notice for notice in notices())
 
 
 @pytest.mark.parametrize("kind", ["cells", "spots"])
@@ -295,6 +329,18 @@ def test_a_slice_of_unseen_tissue_is_not_moved_onto_a_known_domain(n_known, seed
     assert unseen.obs["domain_confidence"].mean() < 0.3
     assert known.obs["domain_confidence"].mean() > 0.8
     assert known.obs["domain"].mode()[0] == model.predict()[xy[:, 0] < 1 / n_known].mode()[0]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_unknown_cell_types_at_the_usual_gene_levels_get_a_low_confidence(seed):
+    model = sw.tl.domains(tumours(seed, private=0), 3)
+    rng = np.random.default_rng(100)
+    levels = np.random.default_rng(seed).normal(0, 0.7, 150)
+    types = np.exp(levels + rng.normal(0, 1, (6, 150)) * (rng.random((6, 150)) < 0.4))
+    counts = rng.poisson(150 * (types / types.sum(1, keepdims=True))[rng.integers(6, size=1500)])
+    unknown = ad.AnnData(counts.astype(np.float32), obsm={"spatial": rng.random((1500, 2))})
+    model.annotate(unknown)
+    assert unknown.obs["domain_confidence"].mean() < 0.3
 
 
 def test_one_slice_gets_no_second_embedding():
