@@ -95,7 +95,8 @@ def test_the_users_own_entry_under_one_of_our_names_is_not_replaced(adata, slot)
 def test_the_report_draws_each_depth_on_its_own(adata, tmp_path):
     adata.obsm["spatial"] = np.column_stack([adata.obsm["spatial"], 500 * (np.arange(400) % 2)])
     page = sw.report(adata, tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "<b>slice_0, z = 0</b> · 200 spots" in page and "<b>slice_0, z = 500</b> · 200 spots" in page
+    for depth in (0, 500):
+        assert f'<b>slice_0, z = {depth}</b> <span class="static">· 200 spots' in page
 
 
 def test_our_own_results_are_replaced_after_a_join_or_a_trip_through_a_table(adata, found):

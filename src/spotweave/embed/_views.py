@@ -1,7 +1,7 @@
 """Joining a view to an embedding, weighted by its own spatial signal."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -48,7 +48,8 @@ class View:
         cls, values: Expression, latent: np.ndarray, layout: Layout, settings: ProjectionSettings
     ) -> tuple[Self, np.ndarray]:
         """Learn the view beside ``latent``; also returns its scaled components, shape (spots, kept components)."""
-        projection, components = Projection.fit_transform(values, layout, settings)
+        # Each axis is weighed by its own signal, which an axis along the gap between batches would split.
+        projection, components = Projection.fit_transform(values, layout, replace(settings, n_batch_axes=0))
         rows = layout.sample(_SAMPLE)
         pairs = _second_neighbors(subgraph(spatial_graph(layout), rows))
         slices = layout.slices[rows]

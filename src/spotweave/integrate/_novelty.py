@@ -48,7 +48,7 @@ def cell_familiarity(new: Integrated, known: np.ndarray, settings: IntegrationSe
 
     def misfit(values: np.ndarray) -> float:
         even_noise = np.median(np.linalg.eigvalsh(np.atleast_2d(np.cov(values, rowvar=False))))
-        return cdist(values, means, "sqeuclidean").min(1).mean() / (max(even_noise, 0) + 1e-12)
+        return float(np.median(cdist(values, means, "sqeuclidean").min(1)) / (abs(even_noise) + 1e-12))
 
     usual = settings.most_misfit * misfit(known) + 1e-12
     for batch, rows in enumerate(group_rows(new.layout.batches, settings.n_anchors)):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from spotweave.data import Layout, spread
+from spotweave.data import Layout, crossed, spread
 from spotweave.graph import spatial_graph
 
 _PIXEL = 1.8  # In lengths of an edge of the graph. Hardly any pixel of this size is empty within a tissue.
@@ -41,13 +41,11 @@ def find_pieces(layout: Layout) -> Pieces:
         if len(sources):
             spacing = np.median(np.linalg.norm(layout.xy[sample[sources]] - layout.xy[targets], axis=1))
             numbers[:, rows] = _pieces_of_slice(layout.xy[rows, :2], spacing)
-    has_patients = layout.individuals is not None and layout.correct_batches
-    if not (has_patients or numbers[0].any()):
+    patients = layout.individuals if layout.correct_batches else None
+    if patients is None and not numbers[0].any():
         return Pieces(layout.batches, layout.batches)
-    groups = layout.batches.astype(np.int64)
-    if has_patients:
-        groups += layout.individuals * np.int64(layout.n_batches)
-    own, rivals = groups * (numbers.max() + 1) + numbers
+    groups = layout.batches if patients is None else crossed(layout.batches, patients)
+    own, rivals = groups.astype(np.int64) * (numbers.max() + 1) + numbers
     codes, known = pd.factorize(own)
     if len(known) == layout.n_batches:
         return Pieces(layout.batches, layout.batches)

@@ -24,6 +24,7 @@ class Spectral(DomainModel[SpectralEncoder]):
         Data registered with `setup_anndata` or `setup_mudata`.
     n_components
         Principal components of each spot before smoothing. The embedding is the leading 15 of the smoothed ones.
+        Twice as many are used for a large cohort of tumours, each of which takes up one.
     n_genes
         Genes to use: those that neighbouring spots share most.
     memory_budget
@@ -77,6 +78,11 @@ class Spectral(DomainModel[SpectralEncoder]):
             self._pipeline.projection, n_components=self.options["n_components"], n_genes=self.options["n_genes"]
         )
         self._train(partial(SpectralEncoder.fit_transform, settings=settings))
+        programmes = self._trained.spatial.integration.programmes
+        if programmes is not None and 2 * len(programmes.patients) > settings.n_components:
+            # Each patient's programme takes up a component, which leaves too few for what the patients share.
+            settings = replace(settings, n_components=2 * settings.n_components)
+            self._train(partial(SpectralEncoder.fit_transform, settings=settings))
 
     def get_gene_embedding(self) -> pd.DataFrame:
         """The loading of each gene that is used on each dimension of the embedding."""

@@ -19,7 +19,8 @@ Describe = Callable[[np.ndarray, np.ndarray, int], pd.DataFrame]
 def _crop_batches(image: np.ndarray, centres: np.ndarray, radius: int) -> Iterator[np.ndarray]:
     """The square around each centre, in batches of shape (crops, channels, side, side)."""
     side = 2 * radius + 1
-    windows = np.lib.stride_tricks.sliding_window_view(image, (side, side), (0, 1))
+    # Some versions of NumPy's stubs allow only one axis.
+    windows = np.lib.stride_tricks.sliding_window_view(image, (side, side), (0, 1))  # type: ignore[call-overload, unused-ignore]
     for start in progress(range(0, len(centres), _CROPS_PER_BATCH), "Image features"):
         x, y = (centres[start : start + _CROPS_PER_BATCH] - radius).T
         yield windows[y, x]
