@@ -213,6 +213,14 @@ def test_gaps_and_a_constant_column_do_not_hide_the_patients():
     assert ari(adata) > 0.9
 
 
+@pytest.mark.parametrize(("name", "is_corrected"), [("unknown", True), ("m1", False)])
+def test_the_sections_of_one_animal_are_no_cohort(name, is_corrected, notices):
+    adata = tumours(n_patients=4)
+    adata.obs["patient"] = pd.Categorical([name] * adata.n_obs)
+    sw.tl.domains(adata, 3)
+    assert any("programme of their own" in notice for notice in notices()) == is_corrected
+
+
 @pytest.mark.parametrize("change", ["torn", "two runs"])
 def test_slices_are_patients_where_pieces_and_batches_are_not(change):
     adata = tumours(n_patients=6)

@@ -12,6 +12,7 @@ _INDIVIDUAL = re.compile(
     r"(animal|donor|embryo|individual|mouse|participant|patient|rat|subject)([-_. ]?(id|name|no|number))?",
     re.IGNORECASE,
 )
+_NO_NAMES = ["", "na", "NA", "unknown", "Unknown", "pooled"]
 
 
 def individual_key(keys: Iterable[str], read: Callable[[str], ArrayLike]) -> str | None:
@@ -24,13 +25,14 @@ def individual_key(keys: Iterable[str], read: Callable[[str], ArrayLike]) -> str
 
 
 def individual_codes(table: pd.DataFrame, slices: np.ndarray) -> np.ndarray | None:
-    """Codes from the columns that are named for individuals, as far as they tell them apart; None if none does.
+    """Codes from the column that names the most individuals; None if no column names any.
 
     A spot without a name takes the commonest of its slice, and a slice without any is an individual of its own.
     """
-    named = [pd.factorize(table[key])[0] for key in table if _INDIVIDUAL.fullmatch(str(key))]
-    codes = max(named, key=np.max, default=None)
-    if codes is None or codes.max() < 1:
+    named = [table[key] for key in table if _INDIVIDUAL.fullmatch(str(key))]
+    groupings = [pd.factorize(column.mask(column.isin(_NO_NAMES)))[0] for column in named]
+    codes = max(groupings, key=np.max, default=None)
+    if codes is None or codes.max() < 0:
         return None
     if codes.min() >= 0:
         return codes
