@@ -154,9 +154,9 @@ class SpotSample:
 
     def piles_up(self, groups: np.ndarray) -> bool:
         """Whether the spots are nearly twice as dense where groups meet as elsewhere."""
-        meets = np.zeros(len(groups), bool)
-        meets[_where_groups_meet(groups)] = True
-        if meets.all():
+        _, neighbors = self._nearest
+        meets = np.mean(groups[neighbors] != groups[:, None], axis=1) > 0.3
+        if meets.all() or not meets.any():
             return False
         return bool(np.median(self.spacing[meets]) < _DOUBLE_DENSITY * np.median(self.spacing[~meets]))
 

@@ -147,7 +147,7 @@ def _overlap_at_rim(grouping: _Grouping, sample: SpotSample) -> bool:
     if not likeness.survives_parting:
         return False
     # Where like tissue lies on like, the pattern does not break, but the batch effect still parts the sections.
-    if likeness.contrast > 5 and sample.is_sorted_by(groups) and sample.piles_up(groups):
+    if likeness.contrast > 3 and sample.is_sorted_by(groups) and sample.piles_up(groups):
         return True
     if collides:
         return likeness.falls_to(0.5)
