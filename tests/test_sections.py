@@ -79,7 +79,9 @@ def test_sections_that_share_only_a_corner_are_found():
         check(adata)
 
 
-@pytest.mark.parametrize(("n_spots", "seed", "shift"), [(20_000, 2, 0.7), (20_000, 2, 0.8), (8000, 3, 0.9)])
+@pytest.mark.parametrize(
+    ("n_spots", "seed", "shift"), [(20_000, 2, 0.7), (20_000, 2, 0.8), (8000, 3, 0.9), (8000, 12, 0.8)]
+)
 def test_sections_are_found_where_like_tissue_lies_on_like(n_spots, seed, shift):
     with pytest.raises(ValueError, match="slice_key='mouse'"):
         check(at_a_rim("cells", n_spots, shift, seed))

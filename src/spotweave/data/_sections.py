@@ -144,11 +144,11 @@ def _overlap_at_rim(grouping: _Grouping, sample: SpotSample) -> bool:
     if not collides and sample.keeps_spots_apart(groups):
         return False
     likeness = sample.likeness(groups)
-    if not likeness.survives_parting:
-        return False
     # Where like tissue lies on like, the pattern does not break, but the batch effect still parts the sections.
     if likeness.contrast > 3 and sample.is_sorted_by(groups) and sample.piles_up(groups):
         return True
+    if not likeness.survives_parting:
+        return False
     if collides:
         return likeness.falls_to(0.5)
     # Regions whose cells mingle at a border break the expression too, but they are not files that were joined.
