@@ -62,11 +62,13 @@ def section_layout(layout: Layout, pieces: Layout, variation: Variation, setting
 
 def _settled(vectors: np.ndarray, pieces: Pieces, settings: IntegrationSettings) -> np.ndarray:
     """The piece of each spot, where its own vector decides between two pieces that may overlap."""
+    doubtful = np.flatnonzero(pieces.rivals != pieces.codes)
+    if not len(doubtful):
+        return pieces.codes
     codes = pieces.codes.copy()
-    doubtful = np.flatnonzero(pieces.rivals != codes)
     sure = np.flatnonzero(pieces.rivals == codes)
     sure = sure[spread(len(sure), settings.batch_spots)]
-    if not len(doubtful) or len(sure) < 2:
+    if len(sure) < 2:
         return codes
     means = pd.DataFrame(vectors[sure]).groupby(codes[sure]).mean().reindex(range(codes.max() + 1)).to_numpy()
     precision = np.linalg.pinv(np.atleast_2d(np.cov(vectors[sure] - means[codes[sure]], rowvar=False)))
@@ -83,8 +85,9 @@ def _are_sections(pieces: Variation, settings: IntegrationSettings) -> np.ndarra
     if is_alike.sum() < 2:
         return np.zeros(len(pieces), bool)
     alike = pieces.select(is_alike)
-    shifts = Shifts.fit_transform(alike, settings)[1].shifts @ alike.whitening
-    of_tissue = alike.along(alike.whitening).pooled_spatial.trace()
+    whitening = alike.whitening
+    shifts = Shifts.fit_transform(alike, settings)[1].shifts @ whitening
+    of_tissue = alike.along(whitening).pooled_spatial.trace()
     return is_alike & (shifts.var(0, ddof=1).sum() > settings.least_piece_shift * of_tissue)
 
 
